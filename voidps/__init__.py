@@ -1,0 +1,1 @@
+"""A parameter server that trains one model across ordinary machines."""
