@@ -1,0 +1,7 @@
+"""A job's settings, from keywords, a job file or a launcher's environment."""
+
+from voidps.config.address import Address
+from voidps.config.configuration import VoidConfiguration
+from voidps.config.options import DriverOptions
+
+__all__ = ["Address", "DriverOptions", "VoidConfiguration"]

@@ -1,0 +1,31 @@
+"""The base of a driver's own options."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class DriverOptions(BaseModel):
+    """Subclass it with typed fields. `Path` fields are relative to the job file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def anchor_paths(value: Any, folder: Path | None) -> Any:
+    """`value` with every path in it made absolute, against `folder` or the working directory."""
+    if isinstance(value, Path):
+        return (folder or Path.cwd()) / value.expanduser()
+    if isinstance(value, BaseModel):
+        anchored = {name: anchor_paths(item, folder) for name, item in value}
+        moved = {name: anchored[name] for name, item in value if _differs(item, anchored[name])}
+        return value.model_copy(update=moved) if moved else value
+    if type(value) in (list, tuple):
+        return type(value)(anchor_paths(item, folder) for item in value)
+    if type(value) is dict:
+        return {key: anchor_paths(item, folder) for key, item in value.items()}
+    return value
+
+
+def _differs(before: Any, after: Any) -> bool:
+    return before is not after and bool(before != after)
