@@ -1,0 +1,127 @@
+"""What a driver on the log has to supply: how progress is shared, folded and handed in.
+
+A worker trains on `local = shared + its updates on their way + what it has not sent`. The log keeps
+that true for the driver: when an update of the worker's own is folded, it is first taken out of
+`local` with `add`, and whatever moves `shared` moves `local` too.
+
+These methods are plain and synchronous. They run one at a time, on a thread if the model is large.
+"""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from voidps.replica.entries import Update
+from voidps.replica.layout import Array, Arrays, Layout
+from voidps.replica.ledger import Ledger, Member
+from voidps.replica.model import LocalModel, SharedModel
+
+
+class Occasion(enum.Enum):
+    STEP = "step"
+    LEAVE = "leave"
+    FINISH = "finish"
+
+
+class Verdict(enum.Enum):
+    LOG = "log"
+    """Log the update as it is."""
+    HOLD = "hold"
+    """The driver has taken it in, and its next publication stands for it."""
+    DROP = "drop"
+
+
+class Work(Protocol):
+    """A worker, as its driver sees it."""
+
+    shared: SharedModel
+    local: LocalModel
+    ledger: Ledger
+    worker: str
+    rank: int
+    steps: int
+    """Syncs by this process, the present one included."""
+    samples: int
+    """Samples reported by this process."""
+    unshared_steps: int
+    """Syncs since `share` last returned an update, the present one included."""
+    unshared_samples: int
+    unshared_seconds: float
+    """Time spent between those syncs, which is to say training."""
+
+    @property
+    def on_their_way(self) -> Sequence[Update]:
+        """Own updates that `shared` does not hold yet, oldest first."""
+
+    @property
+    def lead(self) -> int:
+        """Steps ahead of the slowest other worker that is still training."""
+
+    def restart(self) -> None:
+        """Give up all progress that `shared` lacks: this call will leave `local` equal to it."""
+
+
+class Algorithm(ABC):
+    """`share` and `add` are enough for a compressor; the rest has defaults."""
+
+    # On every copy
+
+    def new_state(self, layout: Layout) -> Arrays:
+        """The first value of `SharedModel.state`: flat arrays that only `fold` may change."""
+        return {}
+
+    @abstractmethod
+    def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
+        """Add `factor` times the update, as its worker sent it, to flat `weights`."""
+
+    def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
+        """Apply a logged update to `shared`, and move `local`, if given, by the same amount.
+
+        It must give the same bits on every copy. `workers` is how many are live at this entry.
+        """
+        for weights in filter(None, (shared.weights, local)):
+            self.add(update, weights, 1 / workers)
+
+    # On a worker
+
+    @abstractmethod
+    def share(self, work: Work, occasion: Occasion) -> Update | None:
+        """The update to send now, if any, made without changing either model.
+
+        It is called after each step and once on leaving or finishing, and must raise
+        `NonFiniteUpdateError` if the step spoilt a weight, even when there is nothing to send.
+        """
+
+    def must_wait(self, work: Work) -> bool:
+        """Whether `sync()` has to go on folding before it returns."""
+        return bool(work.on_their_way)
+
+    def finish(self, work: Work) -> Iterable[Update]:
+        """What a finished worker hands in to `gather`, lazily, in parts of a few megabytes.
+
+        It is called again after a lost link, and must then cut the parts in the same way.
+        """
+        return ()
+
+    # On the master
+
+    @abstractmethod
+    def check(self, update: Update, layout: Layout) -> None:
+        """Raise `ProtocolError` unless a worker's update is well formed, fits and is finite."""
+
+    def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
+        """Decide on a checked update, which is the master's to keep. Each is offered once."""
+        return Verdict.LOG
+
+    def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
+        """An update that stands for all that is held, or None to go on holding.
+
+        It is asked after every entry and every held update, and at `deadline`. With `last`, the
+        job is ending. Whatever was held dies with the master; workers then send it again.
+        """
+        return None
+
+    def deadline(self) -> float | None:
+        """When `publish` wants to be asked, should nothing else happen."""
+        return None

@@ -1,0 +1,92 @@
+"""Arithmetic on whole flat arrays.
+
+It goes block by block, so that temporaries stay in the cache, and multiplies and adds in separate
+steps, so that every CPU gives the same bits.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+import xxhash
+
+from voidps.errors import NonFiniteUpdateError, ProtocolError
+from voidps.replica.layout import Array, Arrays, TensorSpec
+
+BLOCK = 1 << 16
+
+
+def blocks(size: int, block: int = BLOCK) -> Iterator[slice]:
+    return (slice(start, min(start + block, size)) for start in range(0, size, block))
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def checksum(array: Array) -> str:
+    return xxhash.xxh3_64_hexdigest(as_bytes(array).data)
+
+
+def same_bits(first: Array, second: Array) -> bool:
+    first, second = as_bytes(first), as_bytes(second)
+    return all(np.array_equal(first[part], second[part]) for part in blocks(first.size, 16 * BLOCK))
+
+
+def is_finite(array: Array) -> bool:
+    return all(np.isfinite(array[part]).all() for part in blocks(array.size))
+
+
+def subtract(name: str, new: Array, old: Array, out: Array) -> None:
+    """`out = new - old` for one block, in which an infinity or NaN that stayed counts as zero."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        np.subtract(new, old, out=out)
+    if np.isfinite(out).all():
+        return
+    out[(new == old) | (np.isnan(new) & np.isnan(old))] = 0
+    if not np.isfinite(out).all():
+        raise NonFiniteUpdateError(f"the step made {name!r} NaN or infinite, and was undone")
+
+
+def difference(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterable[str]) -> Arrays:
+    """`new - old` for each of `names`, in fresh arrays. Raises `NonFiniteUpdateError`."""
+    changes = {name: np.empty_like(old[name]) for name in names}
+    for name, change in changes.items():
+        for part in blocks(change.size):
+            subtract(name, new[name][part], old[name][part], change[part])
+    return changes
+
+
+def require_finite(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterable[str]) -> None:
+    """Raise `NonFiniteUpdateError` if `new` has a NaN or an infinity that `old` lacks."""
+    for name in names:
+        for part in blocks(new[name].size):
+            block = new[name][part]
+            if not np.isfinite(block).all():
+                subtract(name, block, old[name][part], np.empty_like(block))
+
+
+def add(targets: Mapping[str, Array], changes: Mapping[str, Array], factor: float = 1.0) -> None:
+    """`target += factor * change` for each name in `changes`."""
+    for name, change in changes.items():
+        target = targets[name]
+        if factor == 1:
+            target += change
+            continue
+        for part in blocks(change.size):
+            target[part] += change[part] * change.dtype.type(factor)
+
+
+def check_fit(arrays: Mapping[str, Array], specs: Mapping[str, TensorSpec]) -> None:
+    """Raise `ProtocolError` unless a peer's flat arrays have the sizes and types of `specs`."""
+    for name, array in arrays.items():
+        spec = specs.get(name)
+        if spec is None or array.shape != (spec.flat_size,) or array.dtype != spec.flat_dtype:
+            raise ProtocolError(f"an update's {name!r} does not fit the job's model")
+
+
+def check_changes(changes: Mapping[str, Array], specs: Mapping[str, TensorSpec]) -> None:
+    """Raise `ProtocolError` unless a peer's changes fit `specs` and are finite."""
+    check_fit(changes, specs)
+    for name, change in changes.items():
+        if not is_finite(change):
+            raise ProtocolError(f"an update's {name!r} holds NaN or infinity")

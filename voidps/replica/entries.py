@@ -1,0 +1,85 @@
+"""The entries of the log. Each is folded once, in order, by every copy."""
+
+from dataclasses import dataclass, field
+
+from voidps.replica.layout import Arrays
+from voidps.wire import VoidMessage
+
+
+@dataclass(frozen=True)
+class Update(VoidMessage):
+    """A change to the weights, in a driver's own form. Its arrays must be its own."""
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it holds all that its worker had not sent, so that nothing is left behind."""
+        return False
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where a worker stood when it made a submission. The counts run from its process's start."""
+
+    worker: str
+    sequence: int
+    steps: int
+    iteration: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Entry(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Submission(Entry):
+    """What a worker sends. Unless the driver gathers it, it is logged as it is."""
+
+    progress: Progress
+    update: Update | None = None
+    buffers: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Publication(Entry):
+    """What the master made of gathered submissions, such as the mean of a round."""
+
+    givers: tuple[Progress, ...]
+    update: Update | None
+    buffers: Arrays
+
+
+@dataclass(frozen=True)
+class Joined(Entry):
+    worker: str
+    rank: int
+
+
+@dataclass(frozen=True)
+class Departed(Entry):
+    worker: str
+
+
+@dataclass(frozen=True)
+class Finished(Entry):
+    worker: str
+    stop: bool
+
+
+@dataclass(frozen=True)
+class Started(Entry):
+    """Enough workers have joined."""
+
+
+@dataclass(frozen=True)
+class Closing(Publication):
+    """The last publication, which holds what the finished workers handed in."""
+
+
+@dataclass(frozen=True)
+class Ended(Entry):
+    """The model has been written, and no longer changes."""
+
+
+ENTRY_TYPES = (Submission, Publication, Joined, Departed, Finished, Started, Closing, Ended)

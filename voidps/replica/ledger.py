@@ -1,0 +1,134 @@
+"""Who takes part in a run and how far each has come, as the log tells it.
+
+A member is one process. It stays in the ledger after it has gone, because its last sequence number
+is what keeps a resent update from being applied twice.
+"""
+
+from dataclasses import dataclass, field, replace
+
+from voidps.replica.entries import (
+    Closing,
+    Departed,
+    Ended,
+    Entry,
+    Finished,
+    Joined,
+    Progress,
+    Publication,
+    Started,
+    Submission,
+)
+
+
+@dataclass(frozen=True)
+class Member:
+    worker: str
+    rank: int
+    iteration: int = 0
+    epoch: int = 0
+    sequence: int = 0
+    steps: int = 0
+    clock_offset: int = 0
+    """Added to `steps`, it puts a joiner level with the slowest worker."""
+    is_live: bool = True
+    is_finished: bool = False
+    has_handed_in: bool = False
+
+    @property
+    def clock(self) -> int:
+        return self.steps + self.clock_offset
+
+
+@dataclass(frozen=True)
+class LedgerRecord:
+    members: tuple[Member, ...] = ()
+    updates: int = 0
+    is_started: bool = False
+    should_stop: bool = False
+    is_ended: bool = False
+    buffer_givers: tuple[str, ...] = ()
+
+
+@dataclass
+class Ledger:
+    members: dict[str, Member] = field(default_factory=dict)
+    """In the order in which they first joined."""
+    updates: int = 0
+    is_started: bool = False
+    should_stop: bool = False
+    is_ended: bool = False
+    buffer_givers: tuple[str, ...] = ()
+    """The workers whose mean the shared buffers now are."""
+
+    @classmethod
+    def from_record(cls, record: LedgerRecord) -> "Ledger":
+        return cls(**vars(record) | {"members": {m.worker: m for m in record.members}})
+
+    def record(self) -> LedgerRecord:
+        return LedgerRecord(**vars(self) | {"members": tuple(self.members.values())})
+
+    @property
+    def live(self) -> list[Member]:
+        return [member for member in self.members.values() if member.is_live]
+
+    @property
+    def training(self) -> list[Member]:
+        return [member for member in self.live if not member.is_finished]
+
+    @property
+    def total_steps(self) -> int:
+        return sum(member.steps for member in self.members.values())
+
+    def sequence_of(self, worker: str) -> int:
+        return self.members[worker].sequence if worker in self.members else 0
+
+    def last_of_rank(self, rank: int) -> Member | None:
+        return next((m for m in reversed(self.members.values()) if m.rank == rank), None)
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Submission(progress, update, buffers):
+                self._advance(progress)
+                self.updates += update is not None
+                if buffers:
+                    others = () if progress.worker in self.buffer_givers else self.buffer_givers
+                    self.buffer_givers = (*others, progress.worker)
+            case Publication(givers, update):
+                for progress in givers:
+                    self._advance(progress)
+                self.updates += update is not None
+                if isinstance(entry, Closing):
+                    self._close()
+            case Joined(worker, rank):
+                self._join(worker, rank)
+            case Departed(worker):
+                self._change(worker, is_live=False)
+            case Finished(worker, stop):
+                self._change(worker, is_finished=True)
+                self.should_stop |= stop
+            case Started():
+                self.is_started = True
+            case Ended():
+                self.is_ended = True
+
+    def _join(self, worker: str, rank: int) -> None:
+        slowest = min((member.clock for member in self.training), default=0)
+        member = self.members.get(worker)
+        if member is None:
+            before = self.last_of_rank(rank) or Member(worker, rank)
+            member = Member(worker, rank, before.iteration, before.epoch)
+        offset = max(member.clock_offset, slowest - member.steps)
+        self.members[worker] = replace(member, is_live=True, clock_offset=offset)
+
+    def _advance(self, progress: Progress) -> None:
+        self._change(**vars(progress))
+
+    def _close(self) -> None:
+        # The checkpoint is cut after this entry, and a resumed run must be free to train on.
+        self.should_stop = False
+        for member in list(self.members.values()):
+            if member.is_finished:
+                self._change(member.worker, has_handed_in=True)
+
+    def _change(self, worker: str, **changes: int) -> None:
+        self.members[worker] = replace(self.members[worker], **changes)  # type: ignore[arg-type]
