@@ -1,0 +1,34 @@
+"""Moves a result by its strategy, for an averager and for every copy of a job's model alike."""
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from voidps.averaging.strategies import Strategy
+from voidps.replica.layout import Array
+
+
+def largest(dtype: DTypeLike) -> np.floating:
+    """The largest finite value of a floating-point type."""
+    return np.longdouble(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+
+
+def outer_step(
+    strategy: Strategy, step: int, result: Array, change: Array, momentum: Array, limit: np.floating
+) -> Array:
+    """Move one block of `result` in place, and return how far it moved.
+
+    An element that would pass `limit` stays where it is and loses its momentum, so an average
+    never makes a weight infinite or NaN, and never touches one that already is.
+    """
+    bound = result.dtype.type(limit)
+    with np.errstate(over="ignore", invalid="ignore"):
+        move = strategy.move(change, momentum, step)
+        moved = result + move
+        if not -bound <= moved.min() <= moved.max() <= bound:
+            fits = np.abs(moved) <= bound
+            moved, move = np.where(fits, moved, result), np.where(fits, move, 0)
+            if strategy.has_momentum:
+                momentum[~fits] = 0
+    np.copyto(result, moved)
+    return move
