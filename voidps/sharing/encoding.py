@@ -1,0 +1,96 @@
+"""The payload of a `SilentUpdatesMessage`.
+
+It holds a record for each segment that has quanta, in rising order: a header, then a body in the
+smaller of two forms. The header is little-endian: the segment's number, the number of quanta and
+the body's length in bytes as uint32, then a byte that is the Golomb-Rice parameter or `BITMAP`.
+"""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from voidps.errors import ProtocolError
+from voidps.replica.layout import Array
+from voidps.sharing.space import SEGMENT
+
+BITMAP = 255
+MAX_RICE_PARAMETER = 20
+_HEADER = struct.Struct("<IIIB")
+
+
+@dataclass(frozen=True)
+class Record:
+    segment: int
+    size: int
+    """Elements in the segment."""
+    count: int
+    form: int
+    body: Array
+
+    def codes(self) -> Array:
+        """Twice each quantum's offset, plus one if it is negative. Raises `ProtocolError`."""
+        from voidps.sharing import packing
+
+        codes = np.empty(self.count, np.int32)
+        if self.form == BITMAP:
+            is_sound = packing.unpack_bitmap(self.body, self.size, codes)
+        else:
+            is_sound = packing.unpack_rice(self.body, self.form, self.size, codes)
+        if not is_sound:
+            raise ProtocolError(f"an update's quanta in segment {self.segment} are malformed")
+        return codes
+
+
+def encode(segment: int, codes: Array, model_size: int) -> bytes:
+    """The record for one segment's sorted int32 codes, of which there is at least one."""
+    from voidps.sharing import packing
+
+    k, bits = _best_rice_parameter(codes)
+    rice_bytes, bitmap_bytes = (bits + 7) // 8, (_segment_size(segment, model_size) + 3) // 4
+    length = min(rice_bytes, bitmap_bytes)
+    body = np.zeros(length + packing.SLACK, np.uint8)
+    if bitmap_bytes < rice_bytes:
+        k = BITMAP
+        packing.pack_bitmap(codes, body)
+    else:
+        packing.pack_rice(codes, k, body)
+    return _HEADER.pack(segment, len(codes), length, k) + body[:length].data
+
+
+def records(payload: Array, model_size: int) -> Iterator[Record]:
+    """The records of any payload, with their headers checked. Raises `ProtocolError`."""
+    if payload.dtype != np.uint8 or payload.ndim != 1:
+        raise ProtocolError("an update's payload is not a flat array of bytes")
+    # Always read-only, or numba would compile the decoders a second time.
+    payload = np.ascontiguousarray(payload).view()
+    payload.flags.writeable = False
+    position, previous = 0, -1
+    while position < len(payload):
+        start = position + _HEADER.size
+        if start > len(payload):
+            raise ProtocolError("an update's payload ends inside a header")
+        segment, count, length, form = _HEADER.unpack_from(payload.data, position)
+        position, size = start + length, _segment_size(segment, model_size)
+        if segment <= previous or size <= 0:
+            raise ProtocolError(f"an update's segment {segment} is out of order or past the model")
+        if position > len(payload) or not 0 < count <= min(size, 4 * length):
+            raise ProtocolError(f"an update's segment {segment} claims more than it holds")
+        if MAX_RICE_PARAMETER < form < BITMAP:
+            raise ProtocolError(f"an update's segment {segment} has the unknown form {form}")
+        previous = segment
+        yield Record(segment, size, count, form, payload[start:position])
+
+
+def _segment_size(segment: int, model_size: int) -> int:
+    return min(SEGMENT, model_size - segment * SEGMENT)
+
+
+def _best_rice_parameter(codes: Array) -> tuple[int, int]:
+    """The parameter and the bits that it gives. The best lies just below log2 of the mean gap."""
+    from voidps.sharing import packing
+
+    k = max((int(codes[-1]) // 2 // len(codes)).bit_length() - 1, 0)
+    bits, k = min((packing.rice_bits(codes, near), near) for near in {k, max(k - 1, 0)})
+    return k, bits

@@ -1,0 +1,203 @@
+"""The compiled loops over a model's memory. Importing this module imports numba.
+
+Each call covers one segment, given as rows of `IndexSpace`'s tables. A quantum's *code* is twice
+its offset in the segment, plus one if it is negative; arrays of codes are sorted. Nothing here is
+bounds-checked, so codes must come from `find` or from a decoder. Nothing uses fast-math, and
+`apply` only adds, so that every CPU gives the same bits.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from voidps.replica.layout import Array
+from voidps.sharing.intrinsics import BLOCK, cast_like, far_apart, pointer_at, trailing_zeros
+from voidps.sharing.space import IS_DOUBLE, LENGTH, OFFSET
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Sent = tuple[Array, float]
+"""An update on its way: its codes in this segment, and the size of its quanta."""
+
+
+def kernel(function: Function) -> Function:
+    try:
+        return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+    except RuntimeError:  # No folder for the cache is writable, as in a read-only container.
+        return cast(Function, numba.njit(function, nogil=True, error_model="numpy"))
+
+
+def helper(function: Function) -> Function:
+    """A function for kernels alone. Without reference counts, passing arrays to it is free."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+
+
+@helper
+def _seek(codes: Array, cursor: int, offset: int) -> int:
+    while cursor < len(codes) and codes[cursor] >> 1 < offset:
+        cursor += 1
+    return cursor
+
+
+@helper
+def _amount(sent: Sent, cursor: int, offset: int) -> float:
+    codes, quantum = sent
+    if cursor < len(codes) and codes[cursor] >> 1 == offset:
+        return float(quantum * (1 - 2 * (codes[cursor] & 1)))
+    return 0.0
+
+
+@helper
+def _offset_at(codes: Array, cursor: int) -> int:
+    return codes[cursor] >> 1 if cursor < len(codes) else 1 << 40
+
+
+@helper
+def _find_in_piece(
+    piece: Array,
+    addresses: tuple[int, int],
+    threshold: Any,
+    older: Sent,
+    newer: Sent,
+    codes: Array,
+    sizes: Array,
+    found: int,
+) -> int:
+    local, shared = pointer_at(addresses[0], threshold), pointer_at(addresses[1], threshold)
+    first, length = piece[OFFSET], piece[LENGTH]
+    a, b = _seek(older[0], 0, first), _seek(newer[0], 0, first)
+    next_sent = min(_offset_at(older[0], a), _offset_at(newer[0], b))
+    for start in range(0, length, BLOCK):
+        width = min(BLOCK, length - start)
+        suspects = far_apart(local, shared, start, threshold) if width == BLOCK else ~(-1 << width)
+        while suspects or next_sent < first + start + width:
+            index = min(start + trailing_zeros(suspects), next_sent - first)
+            suspects &= ~(1 << index - start)
+            new, old = local[index], shared[index]
+            residual = new - old
+            if not abs(residual) < np.inf:
+                if new != old and (new == new or old == old):
+                    return int(-1 - (first + index))
+                residual = cast_like(0.0, threshold)
+            if first + index == next_sent:
+                residual -= cast_like(_amount(older, a, next_sent), threshold)
+                residual -= cast_like(_amount(newer, b, next_sent), threshold)
+                a, b = _seek(older[0], a, next_sent + 1), _seek(newer[0], b, next_sent + 1)
+                next_sent = min(_offset_at(older[0], a), _offset_at(newer[0], b))
+            codes[found] = 2 * (first + index) + (residual < 0)
+            sizes[found] = abs(residual)
+            found += (abs(residual) >= threshold) & (residual != 0)
+    return found
+
+
+@kernel
+def find(
+    pieces: Array,
+    local: Array,
+    shared: Array,
+    threshold: float,
+    older: Sent,
+    newer: Sent,
+    codes: Array,
+    sizes: Array,
+) -> int:
+    """Write the code and size of each residual that reaches `threshold`, and return their number.
+
+    At a new NaN or infinity it returns -1 minus the offset instead.
+    """
+    found = 0
+    for row in range(len(pieces)):
+        piece, addresses = pieces[row], (local[row], shared[row])
+        if piece[IS_DOUBLE]:
+            found = _find_in_piece(piece, addresses, threshold, older, newer, codes, sizes, found)
+        else:
+            single = np.float32(threshold)
+            found = _find_in_piece(piece, addresses, single, older, newer, codes, sizes, found)
+        if found < 0:
+            break
+    return found
+
+
+@helper
+def _residual(local: int, shared: int, index: int, older: float, newer: float, like: Any) -> Any:
+    gained = pointer_at(local, like)[index] - pointer_at(shared, like)[index]
+    return gained - cast_like(older, like) - cast_like(newer, like)
+
+
+@kernel
+def sample(
+    pieces: Array,
+    local: Array,
+    shared: Array,
+    stride: int,
+    seed: int,
+    older: Sent,
+    newer: Sent,
+    sizes: Array,
+) -> int:
+    """Write the residual's size at one random place in every `stride` elements; return how many."""
+    taken = a = b = stratum = 0
+    index = (seed & 0xFFFF) * stride >> 16
+    for row in range(len(pieces)):
+        while index < pieces[row, LENGTH]:
+            offset = pieces[row, OFFSET] + index
+            a, b = _seek(older[0], a, offset), _seek(newer[0], b, offset)
+            first, second = _amount(older, a, offset), _amount(newer, b, offset)
+            if pieces[row, IS_DOUBLE]:
+                size = _residual(local[row], shared[row], index, first, second, np.float64(0))
+            else:
+                size = _residual(local[row], shared[row], index, first, second, np.float32(0))
+            sizes[taken] = abs(size)
+            taken += 1
+            seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
+            stratum += stride
+            index = stratum + (seed * stride >> 32)
+        index -= pieces[row, LENGTH]
+        stratum -= pieces[row, LENGTH]
+    return taken
+
+
+@kernel
+def apply(
+    pieces: Array,
+    first: Array,
+    second: Array,
+    codes: Array,
+    steps: Array,
+    heat: Array,
+    warming: int,
+) -> None:
+    """Move each quantum's element by `steps[its heat]` in `first`, and in `second` unless empty.
+
+    Without `heat` every step is `steps[0]`. With it, each element then gains `warming`.
+    """
+    row = 0
+    for code in codes:
+        offset = np.int64(code) >> 1
+        while offset >= pieces[row, OFFSET] + pieces[row, LENGTH]:
+            row += 1
+        index = offset - pieces[row, OFFSET]
+        step = steps[0]
+        if len(heat):
+            step = steps[heat[offset]]
+            heat[offset] = min(heat[offset] + warming, 255)
+        step = -step if code & 1 else step
+        if pieces[row, IS_DOUBLE]:
+            pointer_at(first[row], step)[index] += step
+            if len(second):
+                pointer_at(second[row], step)[index] += step
+        else:
+            single = np.float32(step)
+            pointer_at(first[row], single)[index] += single
+            if len(second):
+                pointer_at(second[row], single)[index] += single
+
+
+@kernel
+def fade(heat: Array, keep: int) -> None:
+    """Multiply by `keep` / 256, rounding down."""
+    factor = np.uint16(keep & 255)
+    for index in range(len(heat)):
+        heat[index] = np.uint16(heat[index] * factor) >> 8

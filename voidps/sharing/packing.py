@@ -1,0 +1,99 @@
+"""The compiled loops that turn one segment's codes into bytes and back. It imports numba.
+
+Bits fill each byte from its lowest. The unpackers accept any bytes: they read only `body`, write
+only `codes`, and return whether `body` held exactly `len(codes)` quanta, all below `size`.
+"""
+
+import numpy as np
+
+from voidps.replica.layout import Array
+from voidps.sharing.intrinsics import load_word, store_word, trailing_zeros
+from voidps.sharing.kernels import helper, kernel
+
+SLACK = 8
+"""`pack_rice` stores whole words, so its output needs this many bytes to spare."""
+_SURE_BITS = 56
+
+
+@kernel
+def rice_bits(codes: Array, k: int) -> int:
+    bits, previous = len(codes) * (k + 2), -1
+    for code in codes:
+        offset = int(np.int64(code) >> 1)
+        bits += (offset - previous - 1) >> k
+        previous = offset
+    return bits
+
+
+@kernel
+def pack_rice(codes: Array, k: int, body: Array) -> None:
+    """For each gap: `gap >> k` zeros, a one, the sign, the gap's low `k` bits. `body` is zeroed."""
+    address, word, filled, previous = np.int64(body.ctypes.data), 0, 0, -1
+    for code in codes:
+        offset = int(np.int64(code) >> 1)
+        gap = offset - previous - 1
+        previous = offset
+        filled += gap >> k
+        if filled >= 32:
+            address, word, filled = address + (filled >> 3), 0, filled & 7
+        word |= (1 | (code & 1) << 1 | (gap & ~(-1 << k)) << 2) << filled
+        filled += k + 2
+        store_word(address, word)
+        address, word, filled = address + (filled >> 3), word >> (filled & ~7), filled & 7
+
+
+@helper
+def _peek(body: Array, bit: int) -> int:
+    """The `_SURE_BITS` bits from `bit` on, with zeros beyond the end."""
+    byte, word = bit >> 3, 0
+    if byte + 8 <= len(body):
+        word = load_word(np.int64(body.ctypes.data) + byte)
+    else:
+        for index in range(byte, len(body)):
+            word |= int(np.int64(body[index])) << 8 * (index - byte)
+    return word >> (bit & 7) & ~(-1 << _SURE_BITS)
+
+
+@kernel
+def unpack_rice(body: Array, k: int, size: int, codes: Array) -> bool:
+    bit, offset = 0, -1
+    for index in range(len(codes)):
+        word = _peek(body, bit)
+        while not word & 0xFFFFFFFF:
+            bit += 32
+            offset += 32 << k
+            if offset >= size:
+                return False
+            word = _peek(body, bit)
+        zeros = trailing_zeros(word)
+        word >>= zeros + 1
+        offset += 1 + (zeros << k | word >> 1 & ~(-1 << k))
+        bit += zeros + k + 2
+        if offset >= size:
+            return False
+        codes[index] = 2 * offset + (word & 1)
+    return (bit + 7) >> 3 == len(body)
+
+
+@kernel
+def pack_bitmap(codes: Array, body: Array) -> None:
+    """Two bits an element: bit number `code` is set for each quantum. `body` is zeroed."""
+    for code in codes:
+        body[code >> 3] |= 1 << (code & 7)
+
+
+@kernel
+def unpack_bitmap(body: Array, size: int, codes: Array) -> bool:
+    count = 0
+    for bit in range(0, 8 * len(body), _SURE_BITS):
+        word = _peek(body, bit)
+        if word & word >> 1 & 0x55555555555555:
+            return False
+        while word:
+            code = bit + trailing_zeros(word)
+            if count == len(codes) or code >= 2 * size:
+                return False
+            codes[count] = code
+            count += 1
+            word &= word - 1
+    return count == len(codes) and len(body) == (size + 3) // 4

@@ -1,0 +1,82 @@
+"""One index space over all of a model's weights, cut into segments.
+
+Work goes segment by segment, which bounds temporary memory and keeps offsets small however large
+the model is. A *piece* is the part of one tensor that lies in one segment. Kernels get tables of
+pieces and of their addresses, so that no Python loop runs per tensor.
+"""
+
+import weakref
+from collections.abc import Collection, Iterator, Mapping
+
+import numpy as np
+
+from voidps.errors import ConfigurationError
+from voidps.replica.layout import Array, Layout
+
+SEGMENT = 1 << 20
+OFFSET, LENGTH, IS_DOUBLE, TENSOR, START = range(5)
+"""The columns of a table of pieces. OFFSET counts from the segment's start, START the tensor's."""
+
+
+class IndexSpace:
+    """`only` leaves out the other tensors' pieces, without moving any index."""
+
+    def __init__(self, layout: Layout, only: Collection[str] | None = None) -> None:
+        self.layout = layout
+        self.names = tuple(layout.weights)
+        self.size = sum(spec.flat_size for spec in layout.weights.values())
+        chosen = set(self.names if only is None else only)
+        rows, segments, position = [], [], 0
+        for tensor, spec in enumerate(layout.weights.values()):
+            start = 0
+            while spec.name in chosen and start < spec.flat_size:
+                segment, offset = divmod(position + start, SEGMENT)
+                length = min(spec.flat_size - start, SEGMENT - offset)
+                rows.append((offset, length, spec.flat_dtype == np.float64, tensor, start))
+                segments.append(segment)
+                start += length
+            position += spec.flat_size
+        self.pieces = np.array(rows, np.int64).reshape(-1, 5)
+        self.covered = int(self.pieces[:, LENGTH].sum())
+        numbers, firsts, counts = np.unique(segments, return_index=True, return_counts=True)
+        self.rows = {
+            int(number): slice(int(first), int(first + count))
+            for number, first, count in zip(numbers, firsts, counts, strict=True)
+        }
+        """Each segment's rows in the tables, in order, for the segments that have any."""
+        self._addresses: dict[tuple[int, ...], tuple[Array, list[weakref.ref[Array]]]] = {}
+
+    def slices(self, segment: int) -> Iterator[tuple[str, slice, int]]:
+        """Each piece's tensor, its place in the tensor, and its offset in the segment."""
+        for offset, length, _, tensor, start in self.pieces[self.rows[segment]].tolist():
+            yield self.names[tensor], slice(start, start + length), offset
+
+    def name_at(self, segment: int, offset: int) -> str:
+        return [name for name, _, first in self.slices(segment) if first <= offset][-1]
+
+    def addresses(self, weights: Mapping[str, Array]) -> Array:
+        """Where each piece starts in `weights`, which the caller must keep alive meanwhile."""
+        known, key = self._addresses, tuple(map(id, weights.values()))
+        if key not in known:
+            # An id means the same array only while that lives, and no model is kept alive here.
+            watchers = [weakref.ref(a, lambda _: known.pop(key, None)) for a in weights.values()]
+            known[key] = self._locate(weights), watchers
+        return known[key][0]
+
+    def _locate(self, weights: Mapping[str, Array]) -> Array:
+        for name, spec in self.layout.weights.items():
+            array = weights.get(name)
+            if not (
+                isinstance(array, np.ndarray)
+                and (array.shape, array.dtype) == ((spec.flat_size,), spec.flat_dtype)
+                and array.flags.c_contiguous
+                and array.flags.writeable
+            ):
+                raise ConfigurationError(
+                    f"{name!r} must be a flat, contiguous and writable array "
+                    f"of {spec.flat_size} {spec.flat_dtype} values"
+                )
+        bases = np.array([weights[name].ctypes.data for name in self.names], np.int64)
+        widths = 4 << self.pieces[:, IS_DOUBLE]
+        addresses: Array = bases[self.pieces[:, TENSOR]] + self.pieces[:, START] * widths
+        return addresses
