@@ -78,7 +78,7 @@ def _cause(details: list[ErrorDetails], model: type[BaseModel], path: KeyPath) -
 def _expectation(detail: ErrorDetails) -> str:
     if detail["type"] in ("dict_type", "model_type", "model_attributes_type"):
         return "a mapping of keys to values"
-    return detail["msg"].removeprefix(_EXPECTED).partition(", unable to")[0].replace("valid ", "")
+    return detail["msg"].removeprefix(_EXPECTED).partition(", unable to")[0]
 
 
 def _keys_under(model: type[BaseModel], path: KeyPath) -> set[str]:

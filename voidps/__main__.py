@@ -1,0 +1,3 @@
+from voidps.cli import main
+
+main()

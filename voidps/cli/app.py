@@ -1,0 +1,123 @@
+"""The commands and their flags."""
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voidps.errors import ConfigurationError, HandshakeError, VoidError
+
+app = typer.Typer(
+    name="voidps",
+    help="Train one model across ordinary machines.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Job = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key. May be repeated."),
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in the job's output.")]
+
+
+class Engine(enum.StrEnum):
+    local = "local"
+    ray = "ray"
+
+
+class Role(enum.StrEnum):
+    master = "master"
+    shard = "shard"
+    worker = "worker"
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if missing.")]) -> None:
+    """Write a job file and a training script to start from."""
+    from voidps.cli.init import write_starter
+
+    write_starter(folder)
+
+
+@app.command()
+def check(job: Job, overrides: Overrides = None) -> None:
+    """Validate a job, and print its resolved configuration as JSON."""
+    from voidps.cli.check import print_resolved
+    from voidps.config import VoidConfiguration
+
+    print_resolved(VoidConfiguration.from_yaml(job, overrides or ()))
+
+
+@app.command()
+def run(
+    job: Job,
+    resume: Resume = False,
+    on: Annotated[Engine, typer.Option(help="Where shards and workers run.")] = Engine.local,
+    overrides: Overrides = None,
+) -> None:
+    """Start and supervise every node of a job."""
+    from voidps.cli.run import run_job
+    from voidps.config import VoidConfiguration
+
+    config = VoidConfiguration.from_yaml(job, overrides or ())
+    raise typer.Exit(run_job(config, resume=resume, on=on.value))
+
+
+@app.command()
+def node(
+    job: Job,
+    role: Annotated[Role, typer.Option(help="A worker runs the job's script.")],
+    rank: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="N", help="Of a shard or worker. Default: the lowest free."),
+    ] = None,
+    resume: Resume = False,
+    overrides: Overrides = None,
+) -> None:
+    """Run one node of a job on this machine."""
+    from voidps.cli.node import run_node
+    from voidps.config import VoidConfiguration
+
+    config = VoidConfiguration.from_yaml(job, overrides or ()).replace(rank=rank)
+    raise typer.Exit(run_node(config, role.value, resume))
+
+
+@app.command()
+def status(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="The master's host:port.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    watch: Annotated[bool, typer.Option("--watch", help="Go on until the job ends.")] = False,
+    secret_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: the variable VOIDPS_SECRET.")
+    ] = None,
+) -> None:
+    """Show a running job."""
+    from voidps.cli.status import show_status
+
+    show_status(address, secret_file, as_json=as_json, watch=watch)
+
+
+@app.command()
+def keygen(file: Annotated[Path, typer.Argument(metavar="FILE", help="Must not exist.")]) -> None:
+    """Write a secret for a job's nodes to share."""
+    from voidps.config.secret import write_secret
+
+    write_secret(file)
+    print(f"Wrote {file}. Copy it to every machine, and name it as secret_file in the job.")
+
+
+def main() -> None:
+    try:
+        app(prog_name="voidps")
+    except VoidError as error:
+        from voidps.cli.text import print_error
+
+        print_error(str(error))
+        sys.exit(2 if isinstance(error, ConfigurationError | HandshakeError) else 1)

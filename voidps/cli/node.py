@@ -1,0 +1,37 @@
+"""`voidps node`."""
+
+import asyncio
+import sys
+
+from voidps.cli.text import print_error
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
+from voidps.launch.host import host_node, log_to_stderr
+from voidps.launch.nodes import Role
+from voidps.launch.preflight import check_node
+from voidps.launch.script import run_script
+from voidps.node import NodeRole, VoidParameterServer
+
+
+def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
+    if role == "master" and config.rank is not None:
+        raise ConfigurationError("--rank is for shards and workers; a job has one master")
+    if role == "shard" and (config.rank or 0) >= config.shards:
+        cause = f"the job has {config.shards}, so there is no shard {config.rank or 0}"
+        raise config.error_at("shards", cause=cause)
+    check_node(config, role)
+    log_to_stderr()
+
+    def announce(address: str) -> None:
+        print(f"the {role} is listening at {address}", file=sys.stderr, flush=True)
+
+    if role == "worker" and config.script is not None:
+        ending = asyncio.run(run_script(config))
+    else:
+        node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume)
+        ending = asyncio.run(host_node(node, announce))
+    if ending.outcome == "failed":
+        print_error(str(ending))
+    else:
+        print(f"the {role} has {'finished' if ending.code == 0 else 'stopped'}", file=sys.stderr)
+    return ending.code

@@ -1,0 +1,73 @@
+"""`voidps run`, and any other command that runs a whole job."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from voidps.cli import text
+from voidps.cli.display import JobDisplay
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
+from voidps.launch.backend import Backend, LocalBackend
+from voidps.launch.job import JobResult, launch
+from voidps.launch.run_folder import log_path
+
+
+def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local") -> int:
+    """Run the job with live progress, say how it ended, and return the exit code."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the supervisor takes over
+    with JobDisplay() as display:
+        result = launch(config, _backend(on), display, resume=resume)
+    if result.verdict.outcome == "finished":
+        print(*_results(result.summary), sep="\n")
+        if config.output is not None:
+            print(f"The output is in {config.output}")
+    elif result.verdict.outcome == "interrupted":
+        print("Interrupted. A job file's run continues with --resume.", file=sys.stderr)
+    else:
+        _explain_failure(config, result)
+    return result.verdict.exit_code
+
+
+def _backend(name: str) -> Backend:
+    if name == "local":
+        return LocalBackend()
+    try:
+        from voidps.launch.ray_backend import RayBackend
+    except ModuleNotFoundError as error:
+        if error.name != "ray":
+            raise
+        raise ConfigurationError("--on ray needs Ray: pip install 'voidps[ray]'") from None
+    return RayBackend()
+
+
+def _results(summary: dict[str, Any]) -> Iterator[str]:
+    workers = summary["workers"]
+    yield f"Finished: {summary['updates']:,} updates from {len(workers)} workers."
+    steps = sum(worker["steps"] for worker in workers)
+    sent = sum(worker["bytes_sent"] for worker in workers)
+    if not (dense := steps * (summary.get("model_bytes") or 0)) or not sent:
+        return  # the job's drivers keep no copies of a model
+    line = f"Workers sent {text.size(sent)}; dense updates would have been {text.size(dense)}"
+    if sent < dense:
+        line += f" ({1 - sent / dense:.1%} saved, {dense / sent:,.1f} times fewer bytes)"
+    yield line + "."
+    if summary["identical"]:
+        yield "All copies of the model are identical."
+    else:
+        yield "The copies of the model could not be shown to be identical."
+
+
+def _explain_failure(config: VoidConfiguration, result: JobResult) -> None:
+    reason = result.verdict.reason
+    if result.failures and not result.verdict.misconfigured:
+        node, ending = next(iter(result.failures.items()))
+        # The other nodes have gone on printing since, so the first failure is shown again.
+        for line in ending.traceback.splitlines():
+            print(f"[{node}] {text.printable(line)}", file=sys.stderr)
+        if str(ending) not in reason and reason not in str(ending):
+            reason += f"\n{node}: {ending}"
+        if log := log_path(config, node):
+            reason += f"\nsee {log}"
+    text.print_error(reason if result.verdict.misconfigured else f"the job failed: {reason}")

@@ -1,0 +1,13 @@
+# Run it with `voidps run job.yaml`. `voidps check job.yaml` shows every setting.
+workers: 2
+script: train.py
+args: [--steps, 600]
+output: runs/job
+
+drivers:
+  # Write `averaging` here instead, and workers exchange whole models now and then.
+  gradient_sharing:
+
+# For several machines, add these, and start each node with `voidps node job.yaml --role ...`.
+# master: 10.0.0.1:7070
+# secret_file: job.secret   # written by `voidps keygen job.secret`

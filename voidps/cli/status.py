@@ -1,0 +1,66 @@
+"""`voidps status`."""
+
+import asyncio
+import json
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from voidps.cli import views
+from voidps.cli.display import JobDisplay
+from voidps.config import Address, VoidConfiguration
+from voidps.errors import PeerLostError
+from voidps.launch.master_link import is_over
+from voidps.node import JobControl
+
+_CONNECT_SECONDS = 5.0
+_WATCH_SECONDS = 1.0
+
+
+def show_status(address: str, secret_file: Path | None, *, as_json: bool, watch: bool) -> None:
+    config = VoidConfiguration(
+        master=str(Address.parse(address)),
+        secret_file=secret_file,
+        connect_timeout=_CONNECT_SECONDS,
+    )
+    console = Console() if sys.stdout.isatty() else Console(width=1000)
+
+    def print_table(status: views.Status) -> None:
+        console.print(Text(views.headline(status)), views.node_table(status, detailed=True))
+
+    with JobDisplay(console, detailed=True) as display:
+        redraw = watch and console.is_interactive
+        show = _print_json if as_json else display.status if redraw else print_table
+        asyncio.run(_follow(config, show, watch))
+
+
+async def _follow(
+    config: VoidConfiguration, show: Callable[[views.Status], None], watch: bool
+) -> None:
+    async with JobControl(config) as job:
+        show(status := await job.status())
+        while watch and not is_over(status):
+            await asyncio.sleep(_WATCH_SECONDS)
+            try:
+                show(status := await job.status())
+            except PeerLostError:
+                print(f"the master at {config.master} has gone", file=sys.stderr)
+                return
+
+
+def _print_json(status: views.Status) -> None:
+    print(json.dumps(_strict(status)), flush=True)
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN, and a loss may be one."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,48 @@
+"""Figures and strangers' text, made fit for a terminal."""
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def printable(value: object) -> str:
+    """One line that can neither move the cursor nor change the terminal: controls are spelt out."""
+    text = str(value).expandtabs()
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def without_colour(line: str) -> str:
+    return _COLOUR.sub("", line)
+
+
+def print_error(message: str) -> None:
+    lines = [printable(line) for line in message.split("\n")]
+    print("error: " + "\n       ".join(lines), file=sys.stderr)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def number(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else printable(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def figures(reported: Mapping[str, Any]) -> str:
+    return " ".join(f"{printable(name)}={number(value)}" for name, value in reported.items())

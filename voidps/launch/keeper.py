@@ -1,0 +1,83 @@
+"""Runs one command, and sees to it that nothing the command starts outlives the launcher.
+
+A killed launcher cannot clean up, but its end of this process's standard input closes. This file
+is run by path and imports only the standard library, so that it starts in milliseconds.
+It exits with the command's code, or with 128 plus the signal that ended it.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import sys
+import threading
+import time
+
+COMMAND = "VOIDPS_KEEPER_COMMAND"
+KILL_REQUEST = signal.SIGUSR1
+_GRACE_SECONDS = 3.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main() -> int:
+    command = json.loads(os.environ.pop(COMMAND))
+    if sys.platform == "linux":
+        # Descendants that lose their parent become ours, even if they left the process group.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    child = os.posix_spawn(
+        command[0], command, os.environ, file_actions=[no_input], setsigdef=[signal.SIGINT]
+    )
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: _send(child, number))
+    signal.signal(KILL_REQUEST, lambda *_: _send(child, signal.SIGKILL))
+    abandoned = threading.Event()
+    threading.Thread(target=_end_when_abandoned, args=(child, abandoned), daemon=True).start()
+
+    while (ended := os.wait())[0] != child:
+        pass
+    _end_orphans()
+    if abandoned.is_set() and sys.platform != "linux":
+        os.killpg(0, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(ended[1])
+    return code if code >= 0 else 128 - code
+
+
+def _end_when_abandoned(child: int, abandoned: threading.Event) -> None:
+    os.read(0, 1)
+    abandoned.set()
+    _send(child, signal.SIGTERM)
+    time.sleep(_GRACE_SECONDS)
+    _send(child, signal.SIGKILL)
+
+
+def _end_orphans() -> None:
+    # Helpers such as multiprocessing's resource tracker get a moment to tidy up by themselves.
+    patience = time.monotonic() + 0.5
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            if time.monotonic() > patience:
+                for pid in _children():
+                    _send(pid, signal.SIGKILL)
+            time.sleep(0.01)
+
+
+def _children() -> list[int]:
+    children = []
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.append(int(pid))
+    return children
+
+
+def _send(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,69 @@
+"""The launcher's line to one life of the master: notices go out, status comes back."""
+
+import asyncio
+import collections
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from voidps.config import VoidConfiguration
+from voidps.errors import VoidError
+from voidps.launch.nodes import EXIT_CODES
+from voidps.launch.policy import Notice, TellExit
+from voidps.node import JobControl
+
+_POLL_SECONDS = 0.5
+
+
+class MasterLink:
+    def __init__(
+        self,
+        config: VoidConfiguration,
+        on_status: Callable[[dict[str, Any]], None],
+        on_heard: Callable[[TellExit, bool], None],
+    ) -> None:
+        self._config = config
+        self._on_status = on_status
+        self._on_heard = on_heard
+        self._unsent: collections.deque[Notice] = collections.deque()
+        self._wake = asyncio.Event()
+
+    def tell(self, notice: Notice) -> None:
+        self._unsent.append(notice)
+        self._wake.set()
+
+    async def run(self) -> None:
+        """Returns once the master has not answered a whole `connect_timeout` of dialling."""
+        loop = asyncio.get_running_loop()
+        answered = loop.time()
+        while loop.time() - answered < self._config.connect_timeout:
+            with contextlib.suppress(VoidError):
+                async with JobControl(self._config) as job:
+                    try:
+                        await self._converse(job)
+                    finally:
+                        answered = loop.time()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _converse(self, job: JobControl) -> None:
+        while True:
+            self._wake.clear()
+            while self._unsent:
+                await self._deliver(job, self._unsent[0])
+                self._unsent.popleft()
+            self._on_status(await job.status())
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._wake.wait()
+
+    async def _deliver(self, job: JobControl, notice: Notice) -> None:
+        if not isinstance(notice, TellExit):
+            await job.fail(notice.reason)
+            return
+        await job.script_exited(notice.rank, notice.code, restarting=notice.restarting)
+        if notice.restarting:
+            self._on_heard(notice, is_over(await job.status()))
+
+
+def is_over(status: dict[str, Any]) -> bool:
+    return status["state"] in EXIT_CODES

@@ -1,0 +1,227 @@
+"""Who is restarted, when to give up, and what the master is told. Events in, actions out.
+
+- The master decides how the job ended. The launcher can only make that verdict worse.
+- A crashed master comes back alone, and the others rejoin it.
+- A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
+- A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
+  script that fails after `finish()` would be restarted into a job that is over.
+- A node that was misconfigured is not retried, and no node more than `max_restarts` times.
+"""
+
+import enum
+from collections import Counter
+from dataclasses import dataclass
+
+from voidps.launch.child import Urgency
+from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, MASTER, Exit, Node, Outcome
+
+CHECKPOINT_SECONDS = 120.0  # for the master, once it has been asked to end the job
+FAREWELL_SECONDS = 2.0  # for the others to end by themselves, once the master has
+
+
+@dataclass(frozen=True)
+class Start:
+    node: Node
+    resume: bool = False
+
+
+@dataclass(frozen=True)
+class Stop:
+    node: Node
+    urgency: Urgency
+
+
+@dataclass(frozen=True)
+class TellExit:
+    rank: int
+    code: int
+    restarting: bool = False
+
+
+@dataclass(frozen=True)
+class TellFailure:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Say:
+    text: str
+
+
+Notice = TellExit | TellFailure
+Action = Start | Stop | Notice | Say
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    reason: str = ""
+    misconfigured: bool = False
+
+    @property
+    def exit_code(self) -> int:
+        return BAD_USAGE if self.misconfigured else EXIT_CODES[self.outcome]
+
+
+class _Phase(enum.Enum):
+    STARTING = "waiting for the master's address"
+    RUNNING = "supervising"
+    REWINDING = "stopping every node, to start again from the checkpoint"
+    ENDING = "restarting nothing"
+
+
+class RestartPolicy:
+    def __init__(self, *, workers: int, shards: int, max_restarts: int, resume: bool) -> None:
+        self._others = [Node("shard", index) for index in range(shards)]
+        self._others += [Node("worker", rank) for rank in range(workers)]
+        self._max_restarts = max_restarts
+        self._resume = resume
+        self._phase = _Phase.STARTING
+        self._running: set[Node] = set()
+        self._crashed: dict[Node, Exit] = {}  # workers that wait for the master's word
+        self._notices: list[Notice] = []  # what a restarted master has to hear again
+        self._verdict: Verdict | None = None
+        self.restarts: Counter[Node] = Counter()
+        self.failures: dict[Node, Exit] = {}  # nodes that failed for good, in order
+        self.interrupted = False
+        self.deadline: float | None = None
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """How the job ended, once no node is left."""
+        if self._running or self._verdict is None:
+            return None
+        if self.interrupted:
+            return Verdict("interrupted")
+        if self._verdict.outcome == "finished" and self.failures:
+            node, ending = next(iter(self.failures.items()))
+            return Verdict("failed", f"{node} failed: {ending}")
+        return self._verdict
+
+    def begin(self) -> list[Action]:
+        self._phase = _Phase.STARTING
+        return [self._start(MASTER)]
+
+    def master_listening(self) -> list[Action]:
+        if self._phase is not _Phase.STARTING:
+            return list(self._notices)
+        self._phase = _Phase.RUNNING
+        return [self._start(node) for node in self._others]
+
+    def master_heard(self, notice: TellExit, job_over: bool) -> list[Action]:
+        node = Node("worker", notice.rank)
+        if notice not in self._notices or not notice.restarting:
+            return []
+        self._notices.remove(notice)
+        ending = self._crashed.pop(node)
+        if job_over or self._phase is not _Phase.RUNNING:
+            self.failures[node] = ending
+            return []
+        return [self._announce_restart(node, ending, "it"), self._start(node)]
+
+    def silent(self, node: Node, seconds: float) -> list[Action]:
+        """A frozen process is worse than a dead one, which can be restarted."""
+        if node not in self._running:
+            return []
+        said = Say(f"{node} has been silent for {seconds:.0f} s; killing it")
+        return [said, Stop(node, Urgency.KILL)]
+
+    def exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
+        self._running.discard(node)
+        if self._phase is _Phase.REWINDING:
+            return [] if self._running else self.begin()
+        if node == MASTER:
+            return self._master_exited(ending, now)
+        if self._phase is _Phase.ENDING:
+            if node.role == "worker" and ending.code != 0:
+                self.failures[node] = ending
+            return []
+        if node.role == "shard":
+            return self._shard_exited(node, ending, now)
+        return self._worker_exited(node, ending)
+
+    def interrupt(self, now: float) -> list[Action]:
+        if self.interrupted:
+            return self._stop_all(Urgency.KILL)
+        rewinding = self._phase is _Phase.REWINDING
+        self.interrupted = True
+        self._verdict = Verdict("interrupted")
+        self._phase = _Phase.ENDING
+        if rewinding or MASTER not in self._running:
+            return self._stop_all(Urgency.INSIST)
+        self.deadline = now + CHECKPOINT_SECONDS
+        said = Say("interrupted: writing a checkpoint; interrupt again to stop at once")
+        return [said, Stop(MASTER, Urgency.ASK)]
+
+    def deadline_passed(self) -> list[Action]:
+        self.deadline = None
+        if self._verdict is not None and self._verdict.outcome == "finished":
+            # Scripts may evaluate or save for as long as they like.
+            return [Stop(node, Urgency.INSIST) for node in self._running if node.role == "shard"]
+        return self._stop_all(Urgency.INSIST)
+
+    def _master_exited(self, ending: Exit, now: float) -> list[Action]:
+        if ending.outcome is not None:
+            verdict = Verdict(ending.outcome, ending.cause, ending.misconfigured)
+        elif self._phase is not _Phase.ENDING and self._may_restart(MASTER, ending):
+            self._resume = self._resume or self._phase is _Phase.RUNNING
+            return [self._announce_restart(MASTER, ending, "it"), self._start(MASTER)]
+        else:
+            verdict = Verdict("failed", self._give_up(MASTER, ending))
+        self._verdict = self._verdict or verdict
+        self._phase = _Phase.ENDING
+        self.failures |= self._crashed
+        self.deadline = now + FAREWELL_SECONDS
+        return []
+
+    def _shard_exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
+        if ending.outcome == "finished":
+            return []
+        if ending.outcome == "failed" and not ending.misconfigured:
+            # Most likely the master has failed the job already, and its reason stands.
+            return self._tell(TellFailure(f"{node} failed: {ending}"))
+        if not self._may_restart(node, ending):
+            reason = self._give_up(node, ending)
+            self._verdict = Verdict("failed", reason, ending.misconfigured)
+            self._phase = _Phase.ENDING
+            self.deadline = now + CHECKPOINT_SECONDS
+            return self._tell(TellFailure(reason))
+        self._phase, self._resume = _Phase.REWINDING, True
+        self._crashed.clear()
+        self._notices.clear()
+        self.failures.clear()
+        said = self._announce_restart(node, ending, "every node from the last checkpoint")
+        return [said, *self._stop_all(Urgency.KILL)]
+
+    def _worker_exited(self, node: Node, ending: Exit) -> list[Action]:
+        if ending.code == 0:
+            return self._tell(TellExit(node.rank, 0))
+        if self._may_restart(node, ending):
+            self._crashed[node] = ending
+            return self._tell(TellExit(node.rank, ending.code, restarting=True))
+        return [Say(self._give_up(node, ending)), *self._tell(TellExit(node.rank, ending.code))]
+
+    def _may_restart(self, node: Node, ending: Exit) -> bool:
+        return not ending.misconfigured and self.restarts[node] < self._max_restarts
+
+    def _announce_restart(self, node: Node, ending: Exit, whom: str) -> Say:
+        self.restarts[node] += 1
+        count = f"{self.restarts[node]} of {self._max_restarts}"
+        return Say(f"{node} died ({ending}); restarting {whom} ({count})")
+
+    def _give_up(self, node: Node, ending: Exit) -> str:
+        self.failures[node] = ending
+        count = self.restarts[node]
+        after = f" after {count} restart{'s' * (count > 1)}" if count else ""
+        return f"{node} failed{after}: {ending}"
+
+    def _start(self, node: Node) -> Start:
+        self._running.add(node)
+        return Start(node, self._resume and node.role != "worker")
+
+    def _tell(self, notice: Notice) -> list[Action]:
+        self._notices.append(notice)
+        return [notice]
+
+    def _stop_all(self, urgency: Urgency) -> list[Action]:
+        return [Stop(node, urgency) for node in (MASTER, *self._others) if node in self._running]

@@ -1,0 +1,54 @@
+"""The actor that runs one node's process on a Ray machine, and holds its output for collection."""
+
+import asyncio
+import os
+from pathlib import Path
+
+from voidps.config import VoidConfiguration
+from voidps.launch import nodes
+from voidps.launch.child import Child, Urgency
+from voidps.launch.nodes import Node
+from voidps.launch.shipping import Shipment
+
+_HELD_BYTES = 16 << 20
+
+
+class NodeActor:
+    """If Ray ends the actor, the child's keeper ends the node."""
+
+    def __init__(self) -> None:
+        self._child = Child(self._hold)
+        self._output = bytearray()
+        self._news = asyncio.Event()
+        self._running: asyncio.Task[int] | None = None
+
+    async def start(
+        self,
+        node: Node,
+        config: VoidConfiguration,
+        resume: bool,
+        shipment: Shipment,
+        variables: dict[str, str],
+    ) -> None:
+        # Ray starts an actor in the shipped folder, and puts that on the import path.
+        config = shipment.unpacked_at(Path.cwd(), config)
+        environment = nodes.environment(node.role, config, {**os.environ, **variables})
+        command = nodes.command(node.role, config, resume)
+        self._running = asyncio.create_task(self._child.run(command, environment))
+        self._running.add_done_callback(lambda _: self._news.set())
+
+    async def collect(self) -> tuple[bytes, int | None]:
+        """Wait for new output. The last of it comes with the exit code."""
+        assert self._running is not None
+        await self._news.wait()
+        self._news.clear()
+        output, self._output = bytes(self._output), bytearray()
+        return output, self._running.result() if self._running.done() else None
+
+    async def stop(self, urgency: Urgency) -> None:
+        self._child.stop(urgency)
+
+    def _hold(self, data: bytes) -> None:
+        self._output += data
+        del self._output[:-_HELD_BYTES]
+        self._news.set()

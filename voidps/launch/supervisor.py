@@ -1,0 +1,122 @@
+"""The shell around `RestartPolicy`: it owns the processes, the timer and the line to the master."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from voidps.config import Address, VoidConfiguration
+from voidps.launch import policy
+from voidps.launch.backend import Backend, NodeProcess
+from voidps.launch.master_link import MasterLink
+from voidps.launch.nodes import MASTER, Node
+from voidps.launch.output import NodeOutput
+from voidps.launch.run_folder import log_path
+
+
+class Observer(Protocol):
+    """Whoever shows the job to the user. All text may come from peers."""
+
+    def output(self, node: Node, line: str) -> None: ...
+
+    def notice(self, message: str) -> None: ...
+
+    def status(self, status: dict[str, Any]) -> None: ...
+
+
+class Supervisor:
+    def __init__(
+        self, config: VoidConfiguration, backend: Backend, observer: Observer, resume: bool
+    ) -> None:
+        self.policy = policy.RestartPolicy(
+            workers=config.workers,
+            shards=config.shards,
+            max_restarts=config.max_restarts,
+            resume=resume,
+        )
+        self._config = config
+        self._backend = backend
+        self._observer = observer
+        self._processes: dict[Node, NodeProcess] = {}
+        self._link: tuple[MasterLink, asyncio.Task[None]] | None = None
+        self._tasks = asyncio.TaskGroup()
+        # Each event is a call into the policy, made when its turn comes.
+        self._events: asyncio.Queue[Callable[[], list[policy.Action]]] = asyncio.Queue()
+        self._events.put_nowait(self.policy.begin)
+
+    async def run(self) -> policy.Verdict:
+        async with self._tasks:
+            while (verdict := self.policy.verdict) is None:
+                try:
+                    async with asyncio.timeout_at(self.policy.deadline):
+                        event = await self._events.get()
+                except TimeoutError:
+                    event = self.policy.deadline_passed
+                for action in event():
+                    self._perform(action)
+        return verdict
+
+    def interrupt(self) -> None:
+        self._events.put_nowait(lambda: self.policy.interrupt(_now()))
+
+    def _perform(self, action: policy.Action) -> None:
+        match action:
+            case policy.Start(node, resume):
+                self._tasks.create_task(self._start(node, resume))
+            case policy.Stop(node, urgency):
+                self._processes[node].stop(urgency)
+            case policy.Say(text):
+                self._observer.notice(text)
+            case _ if self._link is not None:
+                self._link[0].tell(action)
+
+    def _start(self, node: Node, resume: bool) -> Coroutine[None, None, None]:
+        config = self._config
+        if node != MASTER:
+            config = config.replace(rank=node.rank, bind=None, advertise=None)
+        output = NodeOutput(
+            log_path(config, node),
+            functools.partial(self._show, node),
+            self._master_listening if node == MASTER else lambda _: None,
+        )
+        process = self._processes[node] = self._backend.process(node, config, resume, output.feed)
+        return self._watch(node, process, output)
+
+    async def _watch(self, node: Node, process: NodeProcess, output: NodeOutput) -> None:
+        ending = output.close(await process.run())
+        if node == MASTER and self._link is not None:
+            self._link[1].cancel()
+            self._link = None
+        self._events.put_nowait(lambda: self.policy.exited(node, ending, _now()))
+
+    def _show(self, node: Node, line: str) -> None:
+        # Once interrupted, every script reports that the job went away. That stays in its log.
+        if node == MASTER or not self.policy.interrupted:
+            self._observer.output(node, line)
+
+    def _master_listening(self, address: str) -> None:
+        self._config = _with_port(self._config, Address.parse(address).port)
+        self._observer.notice(f"the master is at {self._config.master}")
+        link = MasterLink(self._config, self._observer.status, self._master_heard)
+        self._link = link, self._tasks.create_task(self._follow_master(link))
+        self._events.put_nowait(self.policy.master_listening)
+
+    async def _follow_master(self, link: MasterLink) -> None:
+        await link.run()
+        self._events.put_nowait(lambda: self.policy.silent(MASTER, self._config.connect_timeout))
+
+    def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:
+        self._events.put_nowait(lambda: self.policy.master_heard(notice, job_over))
+
+
+def _with_port(config: VoidConfiguration, port: int) -> VoidConfiguration:
+    """Replace port 0 by the one that the master got, for the others and for its own next life."""
+    given = {"master": config.master, "bind": config.bind}
+    addresses = {key: Address.parse(text) for key, text in given.items() if text is not None}
+    return config.replace(
+        **{key: str(Address(each.host, port)) for key, each in addresses.items() if each.port == 0}
+    )
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()
