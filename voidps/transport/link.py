@@ -1,0 +1,127 @@
+"""One link as a state machine: packets and the time go in, packets come out.
+
+- Bytes are numbered. A new connection starts with each side saying how many it has, and the other
+  goes on from there, so nothing is lost or repeated.
+- Nobody sends beyond the peer's credit, so a receiver can always take what arrives. Heartbeats and
+  acknowledgements need no credit and wait behind no message.
+- Every packet carries an acknowledgement. One is sent alone only if the peer asks, runs short of
+  credit, or is due a heartbeat.
+"""
+
+from collections import deque
+
+from voidps.errors import ProtocolError
+from voidps.transport.base import LinkSettings
+from voidps.transport.packets import MAX_CHUNK_BYTES, Data
+from voidps.transport.streams import Inbox, Outbox
+
+BEATS_PER_TIMEOUT = 5
+
+# Past this many unacknowledged packets, messages wait and then travel together.
+_MAX_PACKETS_IN_FLIGHT = 128
+_LAZY_ACK_BYTES = 256 << 10
+_SLOWEST_BYTES_PER_SECOND = 125_000
+_CHUNKS_PER_BEAT = 8
+_MIN_CHUNK_BYTES = 1024
+_MIN_BEAT = 0.005
+
+
+class LinkState:
+    def __init__(self, settings: LinkSettings, now: float, trusted: bool) -> None:
+        self.outbox = Outbox()
+        self.inbox = Inbox(settings.buffer_bytes, trusted)
+        self.last_heard = self.last_sent = self.last_progress = now
+        self.beat = settings.failure_timeout / BEATS_PER_TIMEOUT
+        self.impatient = 0  # how many callers wait for acknowledgements
+        self._lazy_ack_bytes = min(_LAZY_ACK_BYTES, settings.buffer_bytes // 4)
+        self._may_send_to = self._granted_to = 0
+        self._asked_to = self._bulk_end = 0
+        self._packet_ends: deque[int] = deque()
+        self._owes_packet = False
+        self._beat_start, self._beat_offset, self._last_beat_bytes = now, 0, 0
+
+    def grant(self) -> int:
+        """The credit to announce now. What was granted is never taken back."""
+        self._granted_to = max(self._granted_to, self.inbox.received + self.inbox.room())
+        return self._granted_to - self.inbox.received
+
+    def resume(self, peer_timeout: float, received: int, credit: int, now: float) -> None:
+        """Start on a new connection, from where the peer's greeting says it is."""
+        self.beat = max(_MIN_BEAT, min(self.beat, peer_timeout / BEATS_PER_TIMEOUT))
+        self._acknowledge(received, credit, now)
+        self.outbox.rewind()
+        self._packet_ends.clear()
+        self._asked_to = received
+        self._beat_start, self._beat_offset, self._last_beat_bytes = now, received, 0
+        self.last_heard = self.last_sent = now
+
+    def on_data(self, data: Data, now: float) -> None:
+        """Take a packet in, or raise `ProtocolError`."""
+        if data.offset != self.inbox.received:
+            raise ProtocolError("a packet is out of order")
+        if data.offset + len(data.payload) > self._granted_to:
+            raise ProtocolError("a packet exceeds its credit")
+        self.last_heard = now
+        self._acknowledge(data.received, data.credit, now)
+        self.inbox.feed(data.payload)
+        self._owes_packet |= data.asks_for_ack
+
+    def heartbeat(self) -> None:
+        self._owes_packet = True
+
+    def next_packet(self, now: float) -> Data | None:
+        outbox = self.outbox
+        offset = outbox.sent
+        sendable = min(outbox.end, self._may_send_to) - offset
+        if sendable > 0 and len(self._packet_ends) < _MAX_PACKETS_IN_FLIGHT:
+            payload = outbox.take(min(sendable, self._chunk_bytes()))
+            self._packet_ends.append(outbox.sent)
+        elif self._owes_packet or self._needs_ack() or self._peer_is_short_of_credit():
+            payload = b""
+        else:
+            return None
+        asks = self._needs_ack()
+        if asks:
+            self._asked_to = outbox.sent
+        self._owes_packet = False
+        self.last_sent = now
+        return Data(offset, self.inbox.received, self.grant(), asks, payload)
+
+    def _acknowledge(self, received: int, credit: int, now: float) -> None:
+        self._may_send_to = max(self._may_send_to, received + credit)
+        if received == self.outbox.acknowledged:
+            return
+        self.outbox.acknowledge(received)
+        self.last_progress = now
+        while self._packet_ends and self._packet_ends[0] <= received:
+            self._packet_ends.popleft()
+        if (elapsed := now - self._beat_start) >= self.beat:
+            self._last_beat_bytes = int((received - self._beat_offset) * self.beat / elapsed)
+            self._beat_start, self._beat_offset = now, received
+
+    def _needs_ack(self) -> bool:
+        outbox = self.outbox
+        if outbox.sent <= max(self._asked_to, outbox.acknowledged):
+            return False
+        if outbox.held_bytes > self._lazy_ack_bytes:
+            self._bulk_end = outbox.end  # the last slice of a large frame keeps all of it alive
+        return (
+            self.impatient > 0
+            or outbox.acknowledged < self._bulk_end
+            or len(self._packet_ends) >= _MAX_PACKETS_IN_FLIGHT // 2
+        )
+
+    def _peer_is_short_of_credit(self) -> bool:
+        return 2 * (self._granted_to - self.inbox.received) < self.inbox.room()
+
+    def _chunk_bytes(self) -> int:
+        """A chunk is a sign of life only once it is whole, so it must cross well within a beat.
+
+        The rate is taken to be 1 Mbit/s until acknowledgements show that it is higher.
+        """
+        per_beat = max(
+            _SLOWEST_BYTES_PER_SECOND * self.beat,
+            self._last_beat_bytes,
+            self.outbox.acknowledged - self._beat_offset,
+        )
+        return int(min(MAX_CHUNK_BYTES, max(_MIN_CHUNK_BYTES, per_beat / _CHUNKS_PER_BEAT)))

@@ -1,0 +1,172 @@
+"""The private thread that serves a transport's ZeroMQ sockets, and the lock that shares them.
+
+Whoever holds the lock may use the sockets, so a caller sends without waking the thread. A socket's
+descriptor is edge-triggered and any use of the socket can swallow an edge, so every socket that
+was used stays `pending` until it has been seen to have nothing to read.
+"""
+
+import asyncio
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+import zmq
+
+Socket = zmq.Socket[bytes]
+
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
+_READS_PER_TURN = 8
+_LONGEST_SLEEP = 60.0
+
+
+class Timers(Protocol):
+    deadline: float
+
+    def tick(self, now: float) -> None: ...
+
+
+def is_readable(zmq_socket: Socket) -> bool:
+    return not zmq_socket.closed and bool(zmq_socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
+
+
+class Pump:
+    """`with pump:` holds the lock."""
+
+    def __init__(self, timers: Timers, on_crash: Callable[[Exception], None]) -> None:
+        self.context: zmq.Context[Socket] = zmq.Context()
+        self._timers = timers
+        self._on_crash = on_crash
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._selector = selectors.DefaultSelector()
+        self._bell, self._bell_push = socket.socketpair()
+        self._bell_push.setblocking(False)
+        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._readers: dict[Socket, tuple[int, Callable[[], None]]] = {}
+        self._pending: dict[Socket, None] = {}
+        self._to_wake: list[asyncio.Future[None]] = []
+        self._stopping = False
+        self._stopped = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="voidps-links", daemon=True)
+        self._thread.start()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        try:
+            if not self._depth and (self._pending or self._to_wake):
+                self._settle()
+        finally:
+            self._lock.release()
+
+    def watch(self, zmq_socket: Socket, read_one: Callable[[], None]) -> None:
+        descriptor = zmq_socket.fileno()
+        self._readers[zmq_socket] = descriptor, read_one
+        self._selector.register(descriptor, selectors.EVENT_READ, zmq_socket)
+        self.used(zmq_socket)
+
+    def close_socket(self, zmq_socket: Socket, linger: float = 0) -> None:
+        if reader := self._readers.pop(zmq_socket, None):
+            self._selector.unregister(reader[0])
+        self._pending.pop(zmq_socket, None)
+        zmq_socket.close(int(linger * 1000))
+
+    def used(self, zmq_socket: Socket) -> None:
+        self._pending[zmq_socket] = None
+
+    def wake(self, future: asyncio.Future[None]) -> None:
+        """Complete the future once the lock is let go, so that its task does not run into it."""
+        self._to_wake.append(future)
+
+    def ring(self) -> None:
+        """Make the thread look at its sockets and its deadline again."""
+        if threading.current_thread() is not self._thread:
+            with suppress(OSError):  # it is ringing already, or has stopped
+                self._bell_push.send(b"\0")
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.ring()
+
+    async def join(self) -> None:
+        await self._stopped.wait()
+        self._thread.join()
+
+    def _settle(self) -> None:
+        """A caller is letting the lock go."""
+        for zmq_socket in list(self._pending):
+            if is_readable(zmq_socket):
+                self.ring()
+            else:
+                del self._pending[zmq_socket]
+        if self._to_wake:
+            futures, self._to_wake = self._to_wake, []
+            _complete(futures)
+
+    def _run(self) -> None:
+        try:
+            while not self._stopping:
+                self._turn()
+        except Exception as error:
+            self._depth += 1
+            self._on_crash(error)
+            self._call_in_loop(_complete, self._to_wake)
+            raise
+        finally:
+            self._release_everything()
+
+    def _turn(self) -> None:
+        sleep = 0 if self._pending else self._timers.deadline - time.monotonic()
+        events = self._selector.select(min(sleep, _LONGEST_SLEEP))
+        with self._lock:
+            self._depth += 1
+            try:
+                self._read(events)
+                if (now := time.monotonic()) >= self._timers.deadline:
+                    self._timers.tick(now)
+            finally:
+                self._depth -= 1
+            futures, self._to_wake = self._to_wake, []
+        if futures:
+            self._call_in_loop(_complete, futures)
+
+    def _read(self, events: list[tuple[selectors.SelectorKey, int]]) -> None:
+        for key, _ in events:
+            if key.data is None:
+                self._bell.recv(4096)
+            elif key.data in self._readers:
+                self._pending[key.data] = None
+        for zmq_socket in list(self._pending):
+            for _ in range(_READS_PER_TURN):
+                if not is_readable(zmq_socket):
+                    self._pending.pop(zmq_socket, None)
+                    break
+                self._readers[zmq_socket][1]()
+
+    def _release_everything(self) -> None:
+        with self._lock:
+            for zmq_socket in list(self._readers):
+                self.close_socket(zmq_socket)
+        self.context.term()  # waits for goodbyes to leave, and for the port to be free
+        self._selector.close()
+        self._bell.close()
+        self._bell_push.close()
+        self._call_in_loop(self._stopped.set)
+
+    def _call_in_loop(self, function: Callable[..., None], *arguments: object) -> None:
+        with suppress(RuntimeError):  # the loop is closed, so nobody waits
+            self._loop.call_soon_threadsafe(function, *arguments)
+
+
+def _complete(futures: list[asyncio.Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)

@@ -1,0 +1,180 @@
+"""The ZeroMQ sockets under an endpoint. Everything here runs with the pump's lock held."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import zmq
+from zmq.utils.monitor import parse_monitor_message
+
+from voidps.config import Address
+from voidps.transport.base import Buffer
+from voidps.transport.curve import Keys, equip_dialler, guard_listener, zap_reply
+from voidps.transport.endpoint import Endpoint
+from voidps.transport.packets import MAX_PACKET_BYTES
+from voidps.transport.pump import Pump, Socket, is_readable
+
+_GOODBYE_LINGER = 1.0
+_NOBLOCK = int(zmq.NOBLOCK)
+_MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
+_MOST_FRAMES_KEPT = 3  # one more than a packet has
+
+
+class _Socket:
+    def __init__(self, pump: Pump, kind: int, address: Address) -> None:
+        self._pump = pump
+        self._monitor: Socket | None = None
+        self._socket = socket = pump.context.socket(kind)
+        socket.linger = 0
+        socket.ipv6 = ":" in address.host
+        socket.maxmsgsize = MAX_PACKET_BYTES
+        socket.sndhwm = 4096  # never reached by a peer that reads: links bound their packets
+        socket.rcvhwm = 32  # bounds a peer that ignores its credit
+
+    def close(self, flush: bool) -> None:
+        if self._monitor is not None:
+            self._socket.monitor(None, 0)
+            self._pump.close_socket(self._monitor)
+        self._pump.close_socket(self._socket, _GOODBYE_LINGER if flush else 0)
+
+    def _watch(self, events: int, on_event: Callable[[int, int], None], name: str) -> None:
+        self._monitor = monitor = self._pump.context.socket(zmq.PAIR)
+        monitor.linger = 0
+        monitor.rcvhwm = 0  # libzmq's own thread would block on a full monitor
+        self._socket.monitor(f"inproc://{name}", events)
+        monitor.connect(f"inproc://{name}")
+
+        def read_event() -> None:
+            event = parse_monitor_message(monitor.recv_multipart())
+            on_event(event["event"], event["value"])
+
+        self._pump.watch(monitor, read_event)
+        self._pump.watch(self._socket, self._read_packet)
+
+    def _read_packet(self) -> None:
+        raise NotImplementedError
+
+    def _read_waiting_packets(self) -> None:
+        """A connection's last packets come before the news of its end."""
+        for _ in range(256):
+            if not is_readable(self._socket):
+                break
+            self._read_packet()
+
+    def _receive_frames(self) -> list[Buffer]:
+        frames: list[Buffer] = []
+        while True:
+            frame = self._socket.recv(_NOBLOCK, copy=False)
+            if len(frames) < _MOST_FRAMES_KEPT:
+                frames.append(memoryview(frame))
+            if not frame.more:
+                return frames
+
+    def _send_frames(self, frames: list[Buffer]) -> bool:
+        self._pump.used(self._socket)
+        try:
+            for frame in frames[:-1]:
+                self._socket.send(frame, _MORE)
+            self._socket.send(frames[-1], _NOBLOCK)
+        except zmq.ZMQError as error:
+            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                raise
+            return False
+        return True
+
+
+class Dialler(_Socket):
+    """One attempt to connect, and the route that it becomes. It never reconnects by itself."""
+
+    def __init__(
+        self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address, name: str
+    ) -> None:
+        super().__init__(pump, zmq.DEALER, address)
+        self.address = address
+        self.answered = False
+        self.rejected = False  # something took the connection, and closed it unanswered
+        self._endpoint = endpoint
+        try:
+            self._socket.reconnect_ivl = 3_600_000  # -1 would drop a last packet unread
+            equip_dialler(self._socket, keys)
+            self._watch(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED, self._on_event, name)
+            self._socket.connect(f"tcp://{address}")
+        except zmq.ZMQError:
+            self.close(flush=False)
+            raise
+
+    def send(self, frames: list[Buffer]) -> bool:
+        return self._send_frames(frames)
+
+    def _read_packet(self) -> None:
+        self.answered = True
+        self._endpoint.on_packet(self, self._receive_frames(), time.monotonic())
+
+    def _on_event(self, event: int, _: int) -> None:
+        self._read_waiting_packets()
+        if event == zmq.EVENT_CONNECT_RETRIED:
+            trouble = "nothing is listening there, or it cannot be reached"
+            self._endpoint.on_lost(self, time.monotonic(), trouble)
+        elif self.answered:
+            self._endpoint.on_lost(self, time.monotonic())
+        else:
+            self.rejected = True
+            trouble = "it closes each connection, so it may be a proxy or another program"
+            self._endpoint.on_lost(self, time.monotonic(), trouble)
+
+
+class Accepted(NamedTuple):
+    """A route into a listener. libzmq gives each connection a fresh identity."""
+
+    listener: "Listener"
+    identity: bytes
+
+    def send(self, frames: list[Buffer]) -> bool:
+        return self.listener._send_frames([self.identity, *frames])
+
+
+class Listener(_Socket):
+    def __init__(
+        self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address, name: str
+    ) -> None:
+        super().__init__(pump, zmq.ROUTER, address)
+        self._endpoint = endpoint
+        self._spoke: Counter[int] = Counter()  # by descriptor, the connections that sent a packet
+        try:
+            self._socket.router_mandatory = True
+            self._socket.backlog = 1024
+            guard_listener(self._socket, keys)
+            self._watch(zmq.EVENT_DISCONNECTED, self._on_disconnected, name)
+            self._socket.bind(f"tcp://{address}")
+        except zmq.ZMQError:
+            self.close(flush=False)
+            raise
+        bound = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.address = Address(address.host, int(bound.rpartition(":")[2]))
+
+    def _read_packet(self) -> None:
+        first = self._socket.recv(_NOBLOCK, copy=False)
+        route, host = Accepted(self, first.bytes), ""
+        frames = self._receive_frames()
+        if not self._endpoint.knows(route):
+            frame: zmq.Frame = frames[0].obj  # type: ignore[union-attr, assignment]
+            host = str(frame.get("Peer-Address")).removeprefix("::ffff:")  # type: ignore[arg-type]
+            self._spoke[int(frame.get(zmq.SRCFD))] += 1
+        self._endpoint.on_packet(route, frames, time.monotonic(), host)
+
+    def _on_disconnected(self, _: int, descriptor: int) -> None:
+        """Count those that libzmq turned away: a wrong key, not ZeroMQ, an oversized frame."""
+        self._read_waiting_packets()
+        if self._spoke[descriptor]:
+            self._spoke[descriptor] -= 1
+        else:
+            self._endpoint.refused += 1
+
+
+def start_authenticator(pump: Pump, keys: Keys | None) -> None:
+    """Without this, CURVE would admit any dialler that knows the listener's public key."""
+    socket = pump.context.socket(zmq.REP)
+    socket.linger = 0
+    socket.bind("inproc://zeromq.zap.01")
+    pump.watch(socket, lambda: socket.send_multipart(zap_reply(socket.recv_multipart(), keys)))
