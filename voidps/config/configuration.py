@@ -25,7 +25,7 @@ class VoidConfiguration(BaseModel):
     where it is kept, so a configuration is safe to print.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
 
     master: values.HostAndPort = "127.0.0.1:7070"
     bind: values.HostAndPort | None = None

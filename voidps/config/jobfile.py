@@ -50,9 +50,9 @@ def _parse(source: bytes | str, at: KeyPath) -> tuple[Any, dict[KeyPath, int]]:
             if count > _MAX_VALUES:
                 raise ValueError(f"more than {_MAX_VALUES:,} values")
             lines[path] = line
-            if isinstance(node, ScalarNode) and _is_text(path, node):
+            if node.tag == _TAG + "timestamp":
                 node.tag = _TAG + "str"
-        return yaml.constructor.construct_document(root), lines
+        return yaml.constructor.construct_document(_keep_text(root, at)), lines
     except RecursionError:
         raise ValueError("nested too deeply, or an alias contains itself") from None
     except (TypeError, KeyError) as error:
@@ -70,10 +70,17 @@ def _walk(node: Node, path: KeyPath, line: int) -> Iterator[tuple[KeyPath, int, 
             yield from _walk(item, (*path, str(index)), item.start_mark.line + 1)
 
 
-def _is_text(path: KeyPath, node: ScalarNode) -> bool:
-    if path and path[0] in _TEXT_KEYS:
-        return len(path) > 1 or node.tag != _TAG + "null"
-    return bool(node.tag == _TAG + "timestamp")
+def _keep_text(node: Node, path: KeyPath) -> Node:
+    """New nodes stand in for the text ones, since an alias may use those as numbers elsewhere."""
+    if not path and isinstance(node, MappingNode):
+        node.value = [(key, _keep_text(value, (str(key.value),))) for key, value in node.value]
+    if not path or path[0] not in _TEXT_KEYS:
+        return node
+    if isinstance(node, SequenceNode):
+        return SequenceNode(node.tag, [_keep_text(item, (*path, "")) for item in node.value])
+    if isinstance(node, ScalarNode) and (len(path) > 1 or node.tag != _TAG + "null"):
+        return ScalarNode(_TAG + "str", node.value)
+    return node
 
 
 def _syntax_problem(error: Exception) -> tuple[int | None, str]:

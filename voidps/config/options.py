@@ -1,5 +1,6 @@
 """The base of a driver's own options."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ class DriverOptions(BaseModel):
 def anchor_paths(value: Any, folder: Path | None) -> Any:
     """`value` with every path in it made absolute, against `folder` or the working directory."""
     if isinstance(value, Path):
-        return (folder or Path.cwd()) / value.expanduser()
+        return (folder or Path.cwd()) / os.path.expanduser(value)
     if isinstance(value, BaseModel):
         anchored = {name: anchor_paths(item, folder) for name, item in value}
         moved = {name: anchored[name] for name, item in value if _differs(item, anchored[name])}

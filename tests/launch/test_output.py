@@ -1,0 +1,65 @@
+import pytest
+
+from voidps.launch.nodes import Exit, thread_limits
+from voidps.launch.output import NodeOutput, ending_report, listening_report
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    boom()\n{}\n'
+
+
+def read(data, code=0, log=None, chunk=1):
+    lines, addresses = [], []
+    output = NodeOutput(log, lines.append, addresses.append)
+    for start in range(0, len(data), chunk):
+        output.feed(data[start : start + chunk])
+    return output.close(code), lines, addresses
+
+
+def test_lines_are_whole_however_they_arrive(tmp_path):
+    data = "héllo\r\n\n10%\r100%\n".encode() + b"\xff last"
+    _, lines, _ = read(data, log=tmp_path / "log")
+    assert lines == ["héllo", "", "100%", "\\xff last"]
+    assert (tmp_path / "log").read_bytes() == "héllo\r\n\n10%\r100%\n\\xff last\n".encode()
+
+
+def test_an_endless_line_is_passed_on_in_pieces():
+    _, lines, _ = read(b"x" * 1_000_000, chunk=10_000)
+    assert sum(map(len, lines)) == 1_000_000
+    assert max(map(len, lines)) < 100_000
+
+
+def test_a_log_that_cannot_be_written_costs_nothing_else(tmp_path):
+    assert read(b"a\n", log=tmp_path / "gone" / "log")[1] == ["a"]
+
+
+def test_reports_reach_the_launcher_and_not_the_user():
+    ending = Exit(1, "two\nlines", "failed")
+    data = f"unfinished{listening_report('[::1]:5')}{ending_report(ending)}".encode()
+    assert read(data, code=1) == (ending, ["unfinished"], ["[::1]:5"])
+
+
+@pytest.mark.parametrize("prefix", ["", "[rank0]: "])
+@pytest.mark.parametrize(
+    ("raised", "misconfigured"),
+    [
+        ("ValueError: x", False),
+        ("voidps.errors.PeerLostError: x", False),
+        ("voidps.errors.HandshakeError: x", True),
+        ("voidps.errors.ConfigurationError: x", True),
+    ],
+)
+def test_a_scripts_last_exception_is_its_cause(prefix, raised, misconfigured):
+    text = TRACEBACK.format("KeyError: earlier") + TRACEBACK.format(raised)
+    data = "".join(prefix + line for line in text.splitlines(keepends=True)).encode()
+    traceback = TRACEBACK.format(raised).rstrip()
+    assert read(data, code=1)[0] == Exit(1, raised, None, misconfigured, traceback)
+    assert str(read(data, code=-9)[0]) == "killed by SIGKILL"
+
+
+def test_thread_limits_yield_to_the_users(monkeypatch):
+    for name in thread_limits(1):
+        monkeypatch.delenv(name, raising=False)
+    assert set(thread_limits(0).values()) == {"1"}
+    monkeypatch.setenv("MKL_NUM_THREADS", "5")
+    assert (thread_limits(2)["MKL_NUM_THREADS"], thread_limits(2)["OMP_NUM_THREADS"]) == ("5", "2")
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    assert thread_limits(2)["OPENBLAS_NUM_THREADS"] == "7"

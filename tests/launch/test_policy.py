@@ -1,0 +1,113 @@
+import pytest
+
+from voidps.launch.child import Urgency
+from voidps.launch.nodes import MASTER, Exit, Node
+from voidps.launch.policy import RestartPolicy, Say, Start, Stop, TellExit, TellFailure, Verdict
+
+SHARD, FIRST, SECOND = Node("shard", 0), Node("worker", 0), Node("worker", 1)
+KILLED, DONE, FINISHED = Exit(-9), Exit(0), Exit(0, outcome="finished")
+
+
+def deeds(actions):
+    return [action for action in actions if not isinstance(action, Say)]
+
+
+def running(shards=0):
+    policy = RestartPolicy(workers=2, shards=shards, max_restarts=1, resume=False)
+    assert policy.begin() == [Start(MASTER)]
+    assert policy.master_listening() == [Start(SHARD)] * shards + [Start(FIRST), Start(SECOND)]
+    return policy
+
+
+def test_the_job_ends_with_its_last_script_however_long_that_takes():
+    policy = running(shards=1)
+    assert policy.exited(FIRST, DONE, 0) == [TellExit(0, 0)]
+    policy.exited(MASTER, FINISHED, 0)
+    assert policy.deadline_passed() == [Stop(SHARD, Urgency.INSIST)]
+    policy.exited(SHARD, KILLED, 0)
+    assert policy.verdict is None
+    policy.exited(SECOND, DONE, 0)
+    assert policy.verdict == Verdict("finished")
+
+
+def test_a_worker_is_restarted_once_the_master_knows_and_only_so_often():
+    policy = running()
+    [notice] = policy.exited(FIRST, KILLED, 0)
+    assert notice == TellExit(0, -9, restarting=True)
+    assert policy.master_heard(notice, job_over=False) == [
+        Say("worker 0 died (killed by SIGKILL); restarting it (1 of 1)"),
+        Start(FIRST),
+    ]
+    assert policy.master_heard(notice, job_over=False) == []
+    assert deeds(policy.exited(FIRST, KILLED, 0)) == [TellExit(0, -9)]
+
+
+def test_a_misconfigured_worker_is_not_retried():
+    assert deeds(running().exited(FIRST, Exit(1, misconfigured=True), 0)) == [TellExit(0, 1)]
+
+
+@pytest.mark.parametrize("master_answers", [True, False])
+def test_a_script_that_fails_after_the_end_fails_the_job_without_a_restart(master_answers):
+    policy = running()
+    [notice] = policy.exited(FIRST, Exit(1, "OSError: disk"), 0)
+    if master_answers:
+        assert policy.master_heard(notice, job_over=True) == []
+    policy.exited(MASTER, FINISHED, 0)
+    policy.exited(SECOND, DONE, 0)
+    assert policy.verdict == Verdict("failed", "worker 0 failed: OSError: disk")
+
+
+def test_a_restarted_master_resumes_and_hears_everything_again():
+    policy = running()
+    told = policy.exited(FIRST, DONE, 0) + policy.exited(SECOND, KILLED, 0)
+    assert deeds(policy.exited(MASTER, KILLED, 0)) == [Start(MASTER, resume=True)]
+    assert policy.master_listening() == told
+
+
+def test_a_master_that_keeps_dying_ends_the_job():
+    policy = running()
+    policy.exited(MASTER, KILLED, 0)
+    assert policy.exited(MASTER, KILLED, 10) == []
+    assert policy.deadline > 10
+    assert policy.deadline_passed() == [Stop(FIRST, Urgency.INSIST), Stop(SECOND, Urgency.INSIST)]
+    policy.exited(FIRST, KILLED, 0)
+    policy.exited(SECOND, KILLED, 0)
+    assert policy.verdict == Verdict("failed", "master failed after 1 restart: killed by SIGKILL")
+
+
+def test_a_taken_port_is_bad_usage():
+    policy = RestartPolicy(workers=1, shards=0, max_restarts=3, resume=False)
+    policy.begin()
+    assert policy.exited(MASTER, Exit(2, "port taken", "failed", misconfigured=True), 0) == []
+    assert (policy.verdict.exit_code, policy.verdict.reason) == (2, "port taken")
+
+
+def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
+    policy = running(shards=1)
+    policy.exited(FIRST, DONE, 0)
+    said, *stops = policy.exited(SHARD, KILLED, 0)
+    assert "shard 0 died" in said.text
+    assert stops == [Stop(MASTER, Urgency.KILL), Stop(SECOND, Urgency.KILL)]
+    assert policy.exited(MASTER, KILLED, 0) == []
+    assert policy.verdict is None
+    assert policy.exited(SECOND, KILLED, 0) == [Start(MASTER, resume=True)]
+    assert policy.master_listening() == [Start(SHARD, resume=True), Start(FIRST), Start(SECOND)]
+    reason = "shard 0 failed after 1 restart: killed by SIGKILL"
+    assert policy.exited(SHARD, KILLED, 0) == [TellFailure(reason)]
+
+
+def test_an_interrupt_waits_for_the_checkpoint_and_a_second_does_not():
+    policy = running()
+    assert deeds(policy.interrupt(0)) == [Stop(MASTER, Urgency.ASK)]
+    assert policy.exited(FIRST, Exit(1), 0) == []
+    assert policy.interrupt(0) == [Stop(MASTER, Urgency.KILL), Stop(SECOND, Urgency.KILL)]
+    assert policy.exited(MASTER, KILLED, 0) == []
+    policy.exited(SECOND, KILLED, 0)
+    assert policy.verdict.exit_code == 130
+
+
+def test_an_interrupt_before_the_master_listens_starts_nobody():
+    policy = RestartPolicy(workers=1, shards=0, max_restarts=3, resume=False)
+    policy.begin()
+    policy.interrupt(0)
+    assert policy.master_listening() == []
