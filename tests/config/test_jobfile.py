@@ -220,6 +220,11 @@ def test_paths_in_a_drivers_options_are_relative_to_the_file(read, tmp_path):
     )
 
 
+def test_a_driver_option_with_no_value_has_its_default(read):
+    config = read("drivers:\n  a:\n    corpus: t\n    window:")
+    assert config.driver_options("a", Options).window == 5
+
+
 @pytest.mark.parametrize(
     ("lines", "message"),
     [

@@ -1,5 +1,6 @@
 import pytest
 
+from voidps.config import VoidConfiguration
 from voidps.launch.child import Urgency
 from voidps.launch.nodes import MASTER, Exit, Node
 from voidps.launch.policy import RestartPolicy, Say, Start, Stop, TellExit, TellFailure, Verdict
@@ -13,9 +14,9 @@ def deeds(actions):
 
 
 def running(shards=0):
-    policy = RestartPolicy(workers=2, shards=shards, max_restarts=1, resume=False)
+    policy = RestartPolicy(VoidConfiguration(workers=2, shards=shards, max_restarts=1))
     assert policy.begin() == [Start(MASTER)]
-    assert policy.master_listening() == [Start(SHARD)] * shards + [Start(FIRST), Start(SECOND)]
+    assert policy.master_listening(0) == [Start(SHARD)] * shards + [Start(FIRST), Start(SECOND)]
     return policy
 
 
@@ -42,6 +43,15 @@ def test_a_worker_is_restarted_once_the_master_knows_and_only_so_often():
     assert deeds(policy.exited(FIRST, KILLED, 0)) == [TellExit(0, -9)]
 
 
+def test_a_frozen_worker_is_killed_but_not_one_that_is_starting_or_has_left():
+    policy = running()
+    assert policy.workers_seen({0: "training", 1: "training"}, 0) == []
+    assert policy.workers_seen({0: "lost", 1: "left"}, 59) == []
+    assert deeds(policy.workers_seen({0: "lost", 1: "lost"}, 61)) == [Stop(FIRST, Urgency.KILL)]
+    policy.master_heard(*policy.exited(FIRST, KILLED, 62), job_over=False)
+    assert policy.workers_seen({0: "lost", 1: "lost"}, 1000) == []
+
+
 def test_a_misconfigured_worker_is_not_retried():
     assert deeds(running().exited(FIRST, Exit(1, misconfigured=True), 0)) == [TellExit(0, 1)]
 
@@ -61,7 +71,7 @@ def test_a_restarted_master_resumes_and_hears_everything_again():
     policy = running()
     told = policy.exited(FIRST, DONE, 0) + policy.exited(SECOND, KILLED, 0)
     assert deeds(policy.exited(MASTER, KILLED, 0)) == [Start(MASTER, resume=True)]
-    assert policy.master_listening() == told
+    assert policy.master_listening(0) == told
 
 
 def test_a_master_that_keeps_dying_ends_the_job():
@@ -76,7 +86,7 @@ def test_a_master_that_keeps_dying_ends_the_job():
 
 
 def test_a_taken_port_is_bad_usage():
-    policy = RestartPolicy(workers=1, shards=0, max_restarts=3, resume=False)
+    policy = RestartPolicy(VoidConfiguration())
     policy.begin()
     assert policy.exited(MASTER, Exit(2, "port taken", "failed", misconfigured=True), 0) == []
     assert (policy.verdict.exit_code, policy.verdict.reason) == (2, "port taken")
@@ -91,7 +101,7 @@ def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
     assert policy.exited(MASTER, KILLED, 0) == []
     assert policy.verdict is None
     assert policy.exited(SECOND, KILLED, 0) == [Start(MASTER, resume=True)]
-    assert policy.master_listening() == [Start(SHARD, resume=True), Start(FIRST), Start(SECOND)]
+    assert policy.master_listening(0) == [Start(SHARD, resume=True), Start(FIRST), Start(SECOND)]
     reason = "shard 0 failed after 1 restart: killed by SIGKILL"
     assert policy.exited(SHARD, KILLED, 0) == [TellFailure(reason)]
 
@@ -107,7 +117,7 @@ def test_an_interrupt_waits_for_the_checkpoint_and_a_second_does_not():
 
 
 def test_an_interrupt_before_the_master_listens_starts_nobody():
-    policy = RestartPolicy(workers=1, shards=0, max_restarts=3, resume=False)
+    policy = RestartPolicy(VoidConfiguration())
     policy.begin()
     policy.interrupt(0)
-    assert policy.master_listening() == []
+    assert policy.master_listening(0) == []

@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -17,6 +15,7 @@ from voidps.config import Address, VoidConfiguration
 from voidps.errors import PeerLostError
 from voidps.launch.master_link import is_over
 from voidps.node import JobControl
+from voidps.node.output import as_json_data
 
 _CONNECT_SECONDS = 5.0
 _WATCH_SECONDS = 1.0
@@ -54,13 +53,4 @@ async def _follow(
 
 
 def _print_json(status: views.Status) -> None:
-    print(json.dumps(_strict(status)), flush=True)
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN, and a loss may be one."""
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(as_json_data(status)), flush=True)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
 from voidps.config import environment, values
-from voidps.config.options import DriverOptions, anchor_paths
+from voidps.config.options import DriverOptions, anchor_paths, without_blanks
 from voidps.config.problems import KeyPath, Origins, describe, explain, unknown_key
 from voidps.errors import ConfigurationError
 
@@ -129,7 +129,7 @@ class VoidConfiguration(BaseModel):
 
     def driver_options(self, name: str, options_class: type[_Options]) -> _Options:
         """Validate the mapping under `drivers.<name>`; without one, the defaults."""
-        given = self.drivers.get(name, {})
+        given = without_blanks(self.drivers.get(name, {}), options_class)
         try:
             options = options_class.model_validate(given)
         except ValidationError as error:

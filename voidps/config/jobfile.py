@@ -92,7 +92,7 @@ def _syntax_problem(error: Exception) -> tuple[int | None, str]:
     elif error.context and error.context_mark and error.context_mark.line < error.problem_mark.line:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
     if "<scalar>" in cause or "mapping values are not allowed" in cause:
-        cause += '; check the indentation, and quote a value such as "[::1]:7070"'
+        cause += '; check the indent and the plain space after each colon; quote "[::1]:7070"'
     return error.problem_mark.line + 1, cause
 
 

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict
 
@@ -11,6 +11,16 @@ class DriverOptions(BaseModel):
     """Subclass it with typed fields. `Path` fields are relative to the job file."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def without_blanks(given: dict[str, Any], options_class: type[DriverOptions]) -> dict[str, Any]:
+    """A key with no value has its default, unless None is one of the option's values."""
+    blank = {
+        name
+        for name, field in options_class.model_fields.items()
+        if given.get(name) is None and type(None) not in get_args(field.annotation)
+    }
+    return {name: value for name, value in given.items() if name not in blank}
 
 
 def anchor_paths(value: Any, folder: Path | None) -> Any:

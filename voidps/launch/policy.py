@@ -12,6 +12,7 @@ import enum
 from collections import Counter
 from dataclasses import dataclass
 
+from voidps.config import VoidConfiguration
 from voidps.launch.child import Urgency
 from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, MASTER, Exit, Node, Outcome
 
@@ -71,14 +72,16 @@ class _Phase(enum.Enum):
 
 
 class RestartPolicy:
-    def __init__(self, *, workers: int, shards: int, max_restarts: int, resume: bool) -> None:
-        self._others = [Node("shard", index) for index in range(shards)]
-        self._others += [Node("worker", rank) for rank in range(workers)]
-        self._max_restarts = max_restarts
+    def __init__(self, config: VoidConfiguration, resume: bool = False) -> None:
+        self._others = [Node("shard", index) for index in range(config.shards)]
+        self._others += [Node("worker", rank) for rank in range(config.workers)]
+        self._max_restarts = config.max_restarts
+        self._patience = config.connect_timeout
         self._resume = resume
         self._phase = _Phase.STARTING
         self._running: set[Node] = set()
         self._crashed: dict[Node, Exit] = {}  # workers that wait for the master's word
+        self._last_training: dict[Node, float] = {}
         self._notices: list[Notice] = []  # what a restarted master has to hear again
         self._verdict: Verdict | None = None
         self.restarts: Counter[Node] = Counter()
@@ -102,7 +105,8 @@ class RestartPolicy:
         self._phase = _Phase.STARTING
         return [self._start(MASTER)]
 
-    def master_listening(self) -> list[Action]:
+    def master_listening(self, now: float) -> list[Action]:
+        self._last_training = dict.fromkeys(self._last_training, now)
         if self._phase is not _Phase.STARTING:
             return list(self._notices)
         self._phase = _Phase.RUNNING
@@ -119,15 +123,30 @@ class RestartPolicy:
             return []
         return [self._announce_restart(node, ending, "it"), self._start(node)]
 
-    def silent(self, node: Node, seconds: float) -> list[Action]:
-        """A frozen process is worse than a dead one, which can be restarted."""
+    def workers_seen(self, states: dict[int, str], now: float) -> list[Action]:
+        """The master's view. A lost worker that never joined in this life is only starting up."""
+        actions = []
+        for rank, state in states.items():
+            node = Node("worker", rank)
+            if state == "training" and node in self._running:
+                self._last_training[node] = now
+            elif state != "lost":
+                self._last_training.pop(node, None)
+            elif now - self._last_training.get(node, now) > self._patience:
+                del self._last_training[node]
+                actions += self.silent(node)
+        return actions
+
+    def silent(self, node: Node) -> list[Action]:
+        """The job would wait for a frozen process for ever. A dead one can be restarted."""
         if node not in self._running:
             return []
-        said = Say(f"{node} has been silent for {seconds:.0f} s; killing it")
+        said = Say(f"{node} has been silent for over {self._patience:g} s; killing it")
         return [said, Stop(node, Urgency.KILL)]
 
     def exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
         self._running.discard(node)
+        self._last_training.pop(node, None)
         if self._phase is _Phase.REWINDING:
             return [] if self._running else self.begin()
         if node == MASTER:

@@ -11,7 +11,7 @@ from typing import Any
 from voidps.config import VoidConfiguration
 from voidps.launch.nodes import Node
 from voidps.launch.policy import Verdict
-from voidps.node import archive_earlier_run
+from voidps.node.output import SUMMARY, archive_earlier_run, write_atomically
 
 
 @contextlib.contextmanager
@@ -57,7 +57,7 @@ def settle_summary(config: VoidConfiguration, verdict: Verdict) -> dict[str, Any
     ending = {"outcome": verdict.outcome, "reason": verdict.reason}
     if config.output is None:
         return summary | ending
-    path = config.output / "summary.json"
+    path = config.output / SUMMARY
     with contextlib.suppress(OSError, ValueError):
         summary = json.loads(path.read_bytes())
     if verdict.misconfigured:
@@ -65,7 +65,5 @@ def settle_summary(config: VoidConfiguration, verdict: Verdict) -> dict[str, Any
     if verdict.outcome == "failed" or summary.get("outcome") != verdict.outcome:
         summary |= ending
         with contextlib.suppress(OSError):
-            partial = path.with_suffix(".partial")
-            partial.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-            partial.replace(path)
+            write_atomically(path, json.dumps(summary, indent=2) + "\n")
     return summary

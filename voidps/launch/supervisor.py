@@ -28,12 +28,7 @@ class Supervisor:
     def __init__(
         self, config: VoidConfiguration, backend: Backend, observer: Observer, resume: bool
     ) -> None:
-        self.policy = policy.RestartPolicy(
-            workers=config.workers,
-            shards=config.shards,
-            max_restarts=config.max_restarts,
-            resume=resume,
-        )
+        self.policy = policy.RestartPolicy(config, resume)
         self._config = config
         self._backend = backend
         self._observer = observer
@@ -97,13 +92,18 @@ class Supervisor:
     def _master_listening(self, address: str) -> None:
         self._config = _with_port(self._config, Address.parse(address).port)
         self._observer.notice(f"the master is at {self._config.master}")
-        link = MasterLink(self._config, self._observer.status, self._master_heard)
+        link = MasterLink(self._config, self._master_reported, self._master_heard)
         self._link = link, self._tasks.create_task(self._follow_master(link))
-        self._events.put_nowait(self.policy.master_listening)
+        self._events.put_nowait(lambda: self.policy.master_listening(_now()))
 
     async def _follow_master(self, link: MasterLink) -> None:
         await link.run()
-        self._events.put_nowait(lambda: self.policy.silent(MASTER, self._config.connect_timeout))
+        self._events.put_nowait(lambda: self.policy.silent(MASTER))
+
+    def _master_reported(self, status: dict[str, Any]) -> None:
+        self._observer.status(status)
+        states = {worker["rank"]: worker["state"] for worker in status["workers"]}
+        self._events.put_nowait(lambda: self.policy.workers_seen(states, _now()))
 
     def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:
         self._events.put_nowait(lambda: self.policy.master_heard(notice, job_over))
