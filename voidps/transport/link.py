@@ -8,21 +8,15 @@
   credit, or is due a heartbeat.
 """
 
-from collections import deque
-
 from voidps.errors import ProtocolError
 from voidps.transport.base import LinkSettings
-from voidps.transport.packets import MAX_CHUNK_BYTES, Data
+from voidps.transport.pacing import Pacer
+from voidps.transport.packets import Data
 from voidps.transport.streams import Inbox, Outbox
 
 BEATS_PER_TIMEOUT = 5
 
-# Past this many unacknowledged packets, messages wait and then travel together.
-_MAX_PACKETS_IN_FLIGHT = 128
 _LAZY_ACK_BYTES = 256 << 10
-_SLOWEST_BYTES_PER_SECOND = 125_000
-_CHUNKS_PER_BEAT = 8
-_MIN_CHUNK_BYTES = 1024
 _MIN_BEAT = 0.005
 
 
@@ -36,9 +30,8 @@ class LinkState:
         self._lazy_ack_bytes = min(_LAZY_ACK_BYTES, settings.buffer_bytes // 4)
         self._may_send_to = self._granted_to = 0
         self._asked_to = self._bulk_end = 0
-        self._packet_ends: deque[int] = deque()
+        self._pacer = Pacer(self.beat)
         self._owes_packet = False
-        self._beat_start, self._beat_offset, self._last_beat_bytes = now, 0, 0
 
     def grant(self) -> int:
         """The credit to announce now. What was granted is never taken back."""
@@ -50,9 +43,8 @@ class LinkState:
         self.beat = max(_MIN_BEAT, min(self.beat, peer_timeout / BEATS_PER_TIMEOUT))
         self._acknowledge(received, credit, now)
         self.outbox.rewind()
-        self._packet_ends.clear()
+        self._pacer = Pacer(self.beat)
         self._asked_to = received
-        self._beat_start, self._beat_offset, self._last_beat_bytes = now, received, 0
         self.last_heard = self.last_sent = now
 
     def on_data(self, data: Data, now: float) -> None:
@@ -73,9 +65,9 @@ class LinkState:
         outbox = self.outbox
         offset = outbox.sent
         sendable = min(outbox.end, self._may_send_to) - offset
-        if sendable > 0 and len(self._packet_ends) < _MAX_PACKETS_IN_FLIGHT:
-            payload = outbox.take(min(sendable, self._chunk_bytes()))
-            self._packet_ends.append(outbox.sent)
+        if sendable > 0 and (allowed := self._pacer.allowance(offset - outbox.acknowledged)):
+            payload = outbox.take(min(sendable, allowed))
+            self._pacer.on_sent(outbox.sent, outbox.sent - outbox.acknowledged, now)
         elif self._owes_packet or self._needs_ack() or self._peer_is_short_of_credit():
             payload = b""
         else:
@@ -93,11 +85,7 @@ class LinkState:
             return
         self.outbox.acknowledge(received)
         self.last_progress = now
-        while self._packet_ends and self._packet_ends[0] <= received:
-            self._packet_ends.popleft()
-        if (elapsed := now - self._beat_start) >= self.beat:
-            self._last_beat_bytes = int((received - self._beat_offset) * self.beat / elapsed)
-            self._beat_start, self._beat_offset = now, received
+        self._pacer.on_acknowledged(received, now)
 
     def _needs_ack(self) -> bool:
         outbox = self.outbox
@@ -106,22 +94,8 @@ class LinkState:
         if outbox.held_bytes > self._lazy_ack_bytes:
             self._bulk_end = outbox.end  # the last slice of a large frame keeps all of it alive
         return (
-            self.impatient > 0
-            or outbox.acknowledged < self._bulk_end
-            or len(self._packet_ends) >= _MAX_PACKETS_IN_FLIGHT // 2
+            self.impatient > 0 or outbox.acknowledged < self._bulk_end or self._pacer.is_filling_up
         )
 
     def _peer_is_short_of_credit(self) -> bool:
         return 2 * (self._granted_to - self.inbox.received) < self.inbox.room()
-
-    def _chunk_bytes(self) -> int:
-        """A chunk is a sign of life only once it is whole, so it must cross well within a beat.
-
-        The rate is taken to be 1 Mbit/s until acknowledgements show that it is higher.
-        """
-        per_beat = max(
-            _SLOWEST_BYTES_PER_SECOND * self.beat,
-            self._last_beat_bytes,
-            self.outbox.acknowledged - self._beat_offset,
-        )
-        return int(min(MAX_CHUNK_BYTES, max(_MIN_CHUNK_BYTES, per_beat / _CHUNKS_PER_BEAT)))

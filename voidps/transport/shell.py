@@ -125,7 +125,7 @@ class EndpointTransport(Transport):
         await self._until(session, lambda: session.error is not None)
 
     async def _until(self, session: Session | None, ready: Callable[[], bool]) -> bool:
-        """Wait for `ready`, which is tried whenever the link changes. False if there was no wait."""
+        """Wait for `ready`, which is tried whenever the link changes. Says if it had to wait."""
         with self._lock:
             if ready() and not self._is_suspended(session):
                 return False

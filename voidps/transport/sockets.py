@@ -67,7 +67,7 @@ class _Socket:
         while True:
             frame = self._socket.recv(_NOBLOCK, copy=False)
             if len(frames) < _MOST_FRAMES_KEPT:
-                frames.append(memoryview(frame))
+                frames.append(memoryview(frame))  # type: ignore[arg-type]
             if not frame.more:
                 return frames
 
@@ -159,7 +159,7 @@ class Listener(_Socket):
         frames = self._receive_frames()
         if not self._endpoint.knows(route):
             frame: zmq.Frame = frames[0].obj  # type: ignore[union-attr, assignment]
-            host = str(frame.get("Peer-Address")).removeprefix("::ffff:")  # type: ignore[arg-type]
+            host = str(frame.get("Peer-Address")).removeprefix("::ffff:")
             self._spoke[int(frame.get(zmq.SRCFD))] += 1
         self._endpoint.on_packet(route, frames, time.monotonic(), host)
 
@@ -177,4 +177,8 @@ def start_authenticator(pump: Pump, keys: Keys | None) -> None:
     socket = pump.context.socket(zmq.REP)
     socket.linger = 0
     socket.bind("inproc://zeromq.zap.01")
-    pump.watch(socket, lambda: socket.send_multipart(zap_reply(socket.recv_multipart(), keys)))
+
+    def answer() -> None:
+        socket.send_multipart(zap_reply(socket.recv_multipart(), keys))
+
+    pump.watch(socket, answer)

@@ -80,7 +80,7 @@ def _default_test(field: "dataclasses.Field[Any]") -> Callable[[Any], bool]:
     if type(default) in (int, str, bytes):
         return lambda value: type(value) is type(default) and value == default
     if type(default) is float:
-        return lambda value: type(value) is float and value.hex() == default.hex()  # type: ignore[union-attr]
+        return lambda value: type(value) is float and value.hex() == default.hex()
     return lambda value: value is default
 
 

@@ -23,7 +23,8 @@ _ML_DTYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 def _ml_dtype(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, name))
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
 
 
 def pack_array(array: NDArray[Any], walk: Walk) -> list[Any]:

@@ -33,7 +33,8 @@ class MessageCodec:
         for kind in types:
             if not (isinstance(kind, type) and issubclass(kind, VoidMessage)):
                 raise ConfigurationError(f"{kind!r} is not a subclass of VoidMessage")
-            known = self._records.setdefault(kind.__name__, record_of(kind)).kind
+            record = record_of(kind)  # type: ignore[arg-type]
+            known = self._records.setdefault(kind.__name__, record).kind
             if known is not kind:
                 raise ConfigurationError(
                     f"two message classes are named {kind.__name__}, in {known.__module__} and in "

@@ -250,21 +250,20 @@ class Message(Shape):
 
     def __init__(self, declared: Record | None = None) -> None:
         self.declared = declared
-        self.base = declared.kind if declared else VoidMessage
+        self.base: type[VoidMessage] = declared.kind if declared else VoidMessage
 
     def pack(self, value: Any, walk: Walk) -> Any:
         if not isinstance(value, self.base):
             raise Mismatch.expected(self.base.__name__, value)
-        message: Any = value
-        name = type(message).__name__
+        name = type(value).__name__
         record = self._record(name, walk)
-        if record.kind is not type(message):
+        if record.kind is not type(value):
             raise Mismatch(f"another class is registered under the name {name}")
         try:
-            packed = [name, record.pack(message, walk)]
-            if message.originator_id or message.task_id:
-                packed.append(self._ID.pack(message.originator_id, walk))
-                packed.append(self._TASK.pack(message.task_id, walk))
+            packed = [name, record.pack(value, walk)]
+            if value.originator_id or value.task_id:
+                packed.append(self._ID.pack(value.originator_id, walk))
+                packed.append(self._TASK.pack(value.task_id, walk))
         except Mismatch as mismatch:
             mismatch.path = f".{name}{mismatch.path}"
             raise

@@ -12,7 +12,7 @@ MAX_NESTING = 64
 
 
 class Mismatch(Exception):
-    """A value does not fit its field. The codec turns this into the caller's or the peer's error."""
+    """A value does not fit its field. The codec makes this the caller's or the peer's error."""
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
