@@ -19,9 +19,9 @@ from voidps.sharing.space import SEGMENT, IndexSpace
 
 MAX_ON_THEIR_WAY = 2
 MAX_THRESHOLD = float(np.finfo(np.float32).max)
-_HITS_IN_SAMPLE = 50
+_HITS_IN_SAMPLE = 40
 _SAMPLE_SIZES = (1 << 12, 1 << 18)
-_TOO_FEW_TO_JUDGE = 25
+_TOO_FEW_TO_JUDGE = 16
 _NOTHING_SENT = (np.empty(0, np.int32), 0.0)
 
 
@@ -156,13 +156,15 @@ class _Residual:
     def sample(self, stride: int, random: np.random.Generator) -> Array:
         from voidps.sharing import kernels
 
-        sizes = np.empty(self.space.covered // stride + len(self.space.rows))
+        sizes = np.empty(self.space.covered // stride + kernels.RUN * len(self.space.rows))
         seeds = random.integers(1 << 32, size=len(self.space.rows)).tolist()
         taken = 0
         for (segment, rows), seed in zip(self.space.rows.items(), seeds, strict=True):
             older, newer = self._sent_in(segment)
-            taken += kernels.sample(*self._tables(rows), stride, seed, older, newer, sizes[taken:])
-        return sizes[:taken]
+            taken += kernels.sample(
+                *self._tables(rows), stride, seed, older, newer, self._codes, sizes[taken:]
+            )
+        return np.abs(sizes[:taken], out=sizes[:taken])
 
     def _tables(self, rows: slice) -> tuple[Array, Array, Array]:
         return self.space.pieces[rows], self._local[rows], self._shared[rows]

@@ -48,7 +48,7 @@ def encode(segment: int, codes: Array, model_size: int) -> bytes:
     from voidps.sharing import packing
 
     k, bits = _best_rice_parameter(codes)
-    rice_bytes, bitmap_bytes = (bits + 7) // 8, (_segment_size(segment, model_size) + 3) // 4
+    rice_bytes, bitmap_bytes = (bits + 7) // 8, (_segment_size(segment, model_size) + 4) // 5
     length = min(rice_bytes, bitmap_bytes)
     body = np.zeros(length + packing.SLACK, np.uint8)
     if bitmap_bytes < rice_bytes:
@@ -75,7 +75,7 @@ def records(payload: Array, model_size: int) -> Iterator[Record]:
         position, size = start + length, _segment_size(segment, model_size)
         if segment <= previous or size <= 0:
             raise ProtocolError(f"an update's segment {segment} is out of order or past the model")
-        if position > len(payload) or not 0 < count <= min(size, 4 * length):
+        if position > len(payload) or not 0 < count <= min(size, 5 * length):
             raise ProtocolError(f"an update's segment {segment} claims more than it holds")
         if MAX_RICE_PARAMETER < form < BITMAP:
             raise ProtocolError(f"an update's segment {segment} has the unknown form {form}")

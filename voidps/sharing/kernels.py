@@ -16,22 +16,26 @@ from voidps.replica.layout import Array
 from voidps.sharing.intrinsics import BLOCK, cast_like, far_apart, pointer_at, trailing_zeros
 from voidps.sharing.space import IS_DOUBLE, LENGTH, OFFSET
 
+RUN = 4
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sent = tuple[Array, float]
 """An update on its way: its codes in this segment, and the size of its quanta."""
 
+# No kernel allocates, so they do without numba's reference counts, which are atomic and slow.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
 
 def kernel(function: Function) -> Function:
     try:
-        return cast(Function, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
     except RuntimeError:  # No folder for the cache is writable, as in a read-only container.
-        return cast(Function, numba.njit(function, nogil=True, error_model="numpy"))
+        return cast(Function, numba.njit(function, **_OPTIONS))
 
 
 def helper(function: Function) -> Function:
-    """A function for kernels alone. Without reference counts, passing arrays to it is free."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(function, error_model="numpy", _nrt=False, **options))
+    """A function that only kernels call."""
+    inlined = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(function, **inlined, **_OPTIONS))
 
 
 @helper
@@ -121,9 +125,19 @@ def find(
 
 
 @helper
-def _residual(local: int, shared: int, index: int, older: float, newer: float, like: Any) -> Any:
-    gained = pointer_at(local, like)[index] - pointer_at(shared, like)[index]
-    return gained - cast_like(older, like) - cast_like(newer, like)
+def _gained(local: int, shared: int, index: int, like: Any) -> float:
+    return float(pointer_at(local, like)[index] - pointer_at(shared, like)[index])
+
+
+@helper
+def _take_off(sent: Sent, offsets: Array, residuals: Array, count: int) -> None:
+    codes, quantum = sent
+    cursor = 0
+    for code in codes:
+        while cursor < count and offsets[cursor] < code >> 1:
+            cursor += 1
+        if cursor < count and offsets[cursor] == code >> 1:
+            residuals[cursor] -= -quantum if code & 1 else quantum
 
 
 @kernel
@@ -135,27 +149,33 @@ def sample(
     seed: int,
     older: Sent,
     newer: Sent,
-    sizes: Array,
+    offsets: Array,
+    residuals: Array,
 ) -> int:
-    """Write the residual's size at one random place in every `stride` elements; return how many."""
-    taken = a = b = stratum = 0
-    index = (seed & 0xFFFF) * stride >> 16
+    """Write the residual of one element in `stride`, at random, and return how many that made.
+
+    It takes `RUN` neighbours from every `RUN * stride` elements, for a cache miss is the main cost.
+    """
+    taken = stratum = 0
+    index = RUN * (seed * stride >> 32)
     for row in range(len(pieces)):
-        while index < pieces[row, LENGTH]:
-            offset = pieces[row, OFFSET] + index
-            a, b = _seek(older[0], a, offset), _seek(newer[0], b, offset)
-            first, second = _amount(older, a, offset), _amount(newer, b, offset)
+        first, length = pieces[row, OFFSET], pieces[row, LENGTH]
+        # Nothing in this loop waits for a loaded value, so that its cache misses overlap.
+        while index < length:
             if pieces[row, IS_DOUBLE]:
-                size = _residual(local[row], shared[row], index, first, second, np.float64(0))
+                residuals[taken] = _gained(local[row], shared[row], index, np.float64(0))
             else:
-                size = _residual(local[row], shared[row], index, first, second, np.float32(0))
-            sizes[taken] = abs(size)
+                residuals[taken] = _gained(local[row], shared[row], index, np.float32(0))
+            offsets[taken] = first + index
             taken += 1
-            seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
-            stratum += stride
-            index = stratum + (seed * stride >> 32)
-        index -= pieces[row, LENGTH]
-        stratum -= pieces[row, LENGTH]
+            index += 1
+            if taken % RUN == 0:
+                seed = (seed * 1664525 + 1013904223) & 0xFFFFFFFF
+                stratum += RUN * stride
+                index = stratum + RUN * (seed * stride >> 32)
+        index, stratum = index - length, stratum - length
+    _take_off(older, offsets, residuals, taken)
+    _take_off(newer, offsets, residuals, taken)
     return taken
 
 

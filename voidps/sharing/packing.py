@@ -13,6 +13,7 @@ from voidps.sharing.kernels import helper, kernel
 SLACK = 8
 """`pack_rice` stores whole words, so its output needs this many bytes to spare."""
 _SURE_BITS = 56
+_POWERS_OF_3 = (1, 3, 9, 27, 81)
 
 
 @kernel
@@ -77,23 +78,26 @@ def unpack_rice(body: Array, k: int, size: int, codes: Array) -> bool:
 
 @kernel
 def pack_bitmap(codes: Array, body: Array) -> None:
-    """Two bits an element: bit number `code` is set for each quantum. `body` is zeroed."""
+    """Five base-3 digits a byte, lowest first: 0 for none, 1 for plus, 2 for minus.
+
+    Two bits an element would never beat Golomb-Rice coding with `k = 0`. `body` is zeroed.
+    """
     for code in codes:
-        body[code >> 3] |= 1 << (code & 7)
+        body[(code >> 1) // 5] += _POWERS_OF_3[(code >> 1) % 5] << (code & 1)
 
 
 @kernel
 def unpack_bitmap(body: Array, size: int, codes: Array) -> bool:
     count = 0
-    for bit in range(0, 8 * len(body), _SURE_BITS):
-        word = _peek(body, bit)
-        if word & word >> 1 & 0x55555555555555:
+    for byte in range(len(body)):
+        digits = int(np.int64(body[byte]))
+        for offset in range(5 * byte, min(5 * byte + 5, size)):
+            if digits % 3:
+                if count == len(codes):
+                    return False
+                codes[count] = 2 * offset + digits % 3 - 1
+                count += 1
+            digits //= 3
+        if digits:
             return False
-        while word:
-            code = bit + trailing_zeros(word)
-            if count == len(codes) or code >= 2 * size:
-                return False
-            codes[count] = code
-            count += 1
-            word &= word - 1
-    return count == len(codes) and len(body) == (size + 3) // 4
+    return count == len(codes) and len(body) == (size + 4) // 5

@@ -1,0 +1,88 @@
+"""The Fashion workload's network and optimizers, in plain NumPy."""
+
+from itertools import pairwise
+
+import numpy as np
+
+
+def initial_params(layers: tuple[int, ...], seed: int) -> dict[str, np.ndarray]:
+    random = np.random.default_rng(seed)
+    params = {}
+    for layer, (inputs, outputs) in enumerate(pairwise(layers)):
+        for name, shape in ((f"w{layer}", (inputs, outputs)), (f"b{layer}", outputs)):
+            params[name] = (random.uniform(-1, 1, shape) / np.sqrt(inputs)).astype(np.float32)
+    return params
+
+
+def forward(params, pixels) -> list[np.ndarray]:
+    """Each layer's input, and last the logits."""
+    values, depth = [pixels], len(params) // 2
+    for layer in range(depth):
+        output = values[-1] @ params[f"w{layer}"] + params[f"b{layer}"]
+        values.append(output if layer == depth - 1 else np.maximum(output, 0))
+    return values
+
+
+def accuracy(params, pixels, labels) -> float:
+    return float(np.mean(forward(params, pixels)[-1].argmax(axis=1) == labels))
+
+
+def loss_and_gradients(params, pixels, labels) -> tuple[float, dict[str, np.ndarray]]:
+    *inputs, logits = forward(params, pixels)
+    logits -= logits.max(axis=1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    truth = np.arange(len(labels)), labels
+    error = np.exp(logits)
+    error[truth] -= 1
+    error /= len(labels)
+    gradients = {}
+    for layer in reversed(range(len(inputs))):
+        gradients[f"w{layer}"] = inputs[layer].T @ error
+        gradients[f"b{layer}"] = error.sum(axis=0)
+        if layer:
+            error = error @ params[f"w{layer}"].T * (inputs[layer] > 0)
+    return float(-logits[truth].mean()), gradients
+
+
+class Adam:
+    """`step` updates `params` in place, and uses the gradients as scratch space."""
+
+    def __init__(self, params, rate: float = 1e-3) -> None:
+        self.params, self.rate, self.steps = params, rate, 0
+        self.means = {name: np.zeros_like(array) for name, array in params.items()}
+        self.squares = {name: np.zeros_like(array) for name, array in params.items()}
+
+    def step(self, gradients, decay: float) -> None:
+        self.steps += 1
+        # The moments are kept as plain decaying sums, and their factors folded into these two.
+        unbias = ((1 - 0.999) / (1 - 0.999**self.steps)) ** 0.5
+        rate = self.rate * decay * (1 - 0.9) / (1 - 0.9**self.steps) / unbias
+        for name, scratch in gradients.items():
+            mean, square = self.means[name], self.squares[name]
+            mean *= 0.9
+            mean += scratch
+            square *= 0.999
+            square += np.square(scratch, out=scratch)
+            np.sqrt(square, out=scratch)
+            scratch += 1e-8 / unbias
+            np.divide(mean, scratch, out=scratch)
+            scratch *= rate
+            self.params[name] -= scratch
+
+
+class Momentum:
+    """SGD with momentum, used like `Adam`."""
+
+    def __init__(self, params, rate: float = 0.05) -> None:
+        self.params, self.rate = params, rate
+        self.velocities = {name: np.zeros_like(array) for name, array in params.items()}
+
+    def step(self, gradients, decay: float) -> None:
+        for name, scratch in gradients.items():
+            velocity = self.velocities[name]
+            velocity *= 0.9
+            velocity += scratch
+            self.params[name] -= np.multiply(velocity, self.rate * decay, out=scratch)
+
+
+OPTIMIZERS = {"adam": Adam, "sgd": Momentum}

@@ -1,0 +1,41 @@
+"""Train on Fashion-MNIST in NumPy, under whichever driver the job file names.
+
+voidps run configs/fashion.yaml
+"""
+
+import argparse
+
+import fashion_data as data
+import fashion_network as network
+from voidps.blocking import ModelParameterServer
+
+from voidps import VoidConfiguration
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--optimizer", choices=network.OPTIMIZERS, default="adam")
+parser.add_argument("--epochs", type=int, default=data.EPOCHS)
+parser.add_argument("--seed", type=int, default=0)
+args = parser.parse_args()
+
+config = VoidConfiguration.from_env()
+images, labels = data.load("train")
+params = network.initial_params(data.LAYERS, args.seed)
+optimizer = network.OPTIMIZERS[args.optimizer](params)
+total_steps = args.epochs * data.steps_per_epoch(config.workers)
+
+with ModelParameterServer(config, params) as server:
+    steps_done, _ = server.start_position  # Not zero after a restart.
+    for step, epoch, rows in data.batches(
+        server.rank, config.workers, epochs=args.epochs, seed=args.seed, start=steps_done
+    ):
+        loss, gradients = network.loss_and_gradients(
+            params, data.pixels(images[rows]), labels[rows]
+        )
+        optimizer.step(gradients, data.decay(step, total_steps))
+        server.sync(samples=len(rows), iteration=step + 1, epoch=epoch)
+        server.report(loss=loss, progress=(step + 1) / total_steps)
+    server.finish()
+
+    if server.rank == 0:
+        images, labels = data.load("test")
+        print(f"test accuracy {network.accuracy(params, data.pixels(images), labels):.2%}")

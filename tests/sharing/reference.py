@@ -1,0 +1,67 @@
+"""Plain NumPy and Python versions of what the kernels do, written from the documented format."""
+
+import struct
+
+import numpy as np
+
+from voidps.replica.layout import Layout
+from voidps.replica.model import SharedModel
+from voidps.sharing import SilentUpdatesMessage, encoding
+from voidps.sharing.space import SEGMENT
+
+
+def shared_copy(params):
+    return SharedModel.of(Layout.of(params), params, copy=True)
+
+
+def joined(weights):
+    return np.concatenate([weights[name].ravel() for name in sorted(weights)], dtype=np.float64)
+
+
+def rice_body(codes, k):
+    bits, previous = [], -1
+    for code in map(int, codes):
+        gap, previous = code // 2 - previous - 1, code // 2
+        bits += [0] * (gap >> k) + [1, code & 1] + [gap >> place & 1 for place in range(k)]
+    return np.packbits(np.array(bits, np.uint8), bitorder="little").tobytes()
+
+
+def bitmap_body(codes, size):
+    digits = np.zeros(size + -size % 5, int)
+    digits[codes // 2] = 1 + codes % 2
+    return (digits.reshape(-1, 5) @ 3 ** np.arange(5)).astype(np.uint8).tobytes()
+
+
+def record(segment, count, form, body):
+    return struct.pack("<IIIB", segment, count, len(body), form) + body
+
+
+def message(signs, threshold):
+    """The update whose quanta are `signs`, an array of -1, 0 and 1 over the whole model."""
+    records = []
+    for segment, start in enumerate(range(0, len(signs), SEGMENT)):
+        part = np.asarray(signs[start : start + SEGMENT])
+        if len(offsets := np.flatnonzero(part)):
+            codes = (2 * offsets + (part[offsets] < 0)).astype(np.int32)
+            records.append(encoding.encode(segment, codes, len(signs)))
+    return SilentUpdatesMessage(threshold, np.frombuffer(b"".join(records), np.uint8))
+
+
+def signs_of(update, size):
+    signs = np.zeros(size, np.int8)
+    for found in encoding.records(update.payload, size) if update else ():
+        codes = found.codes()
+        signs[found.segment * SEGMENT + codes // 2] = 1 - 2 * (codes & 1)
+    return signs
+
+
+def expected_signs(local, shared, on_their_way, threshold):
+    size, start, signs = sum(array.size for array in shared.values()), 0, []
+    sent = [signs_of(update, size) * update.threshold for update in on_their_way]
+    for name, old in shared.items():
+        residual = local[name].ravel() - old
+        for amounts in sent:
+            residual -= amounts[start : start + old.size].astype(old.dtype)
+        signs.append(np.sign(residual) * (abs(residual) >= old.dtype.type(threshold)))
+        start += old.size
+    return np.concatenate(signs)
