@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from voidps.cli.word2vec import word2vec
 from voidps.errors import ConfigurationError, HandshakeError, VoidError
 
 app = typer.Typer(
@@ -87,6 +88,9 @@ def node(
 
     config = VoidConfiguration.from_yaml(job, overrides or ()).replace(rank=rank)
     raise typer.Exit(run_node(config, role.value, resume))
+
+
+app.command()(word2vec)
 
 
 @app.command()

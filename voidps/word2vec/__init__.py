@@ -1,0 +1,14 @@
+"""Word2vec on tables that are split by column among the shards."""
+
+from voidps.word2vec.client import WordVectors
+from voidps.word2vec.messages import CbowRequest, DotRequest, SkipGramRequest
+from voidps.word2vec.trainer import CbowTrainer, SkipGramTrainer
+
+__all__ = [
+    "CbowRequest",
+    "CbowTrainer",
+    "DotRequest",
+    "SkipGramRequest",
+    "SkipGramTrainer",
+    "WordVectors",
+]

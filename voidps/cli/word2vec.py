@@ -1,0 +1,97 @@
+"""`voidps word2vec`: the word2vec job without a job file."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+# Every shard repeats some work for each window, so narrower slices would add little speed.
+NARROWEST_SLICE = 16
+
+
+def word2vec(
+    corpus: Annotated[
+        Path,
+        typer.Argument(
+            metavar="CORPUS", help="A text file or a folder of them; .gz, .bz2 and .xz are read."
+        ),
+    ],
+    vectors: Annotated[
+        Path,
+        Option("--output", "-o", metavar="FILE", help="The vectors: .bin is binary, else text."),
+    ],
+    shards: Annotated[
+        int | None, Option(min=0, help="Processes that share the columns. Default: one a core.")
+    ] = None,
+    workers: Annotated[int, Option(min=1, help="Processes that share the corpus.")] = 1,
+    cbow: Annotated[bool, Option("--cbow", help="Train CBOW instead of skip-gram.")] = False,
+    hs: Annotated[bool, Option("--hs", help="Train the hierarchical softmax too.")] = False,
+    negative: Annotated[int, Option(help="Negative samples; 0 leaves --hs alone.")] = 5,
+    dimensions: Annotated[int, Option(help="The length of a vector.")] = 100,
+    window: Annotated[
+        str, Option(metavar="N|all", help="The most words to each side; `all` is the whole line.")
+    ] = "5",
+    min_count: Annotated[int, Option(help="Rarer words are left out.")] = 5,
+    sample: Annotated[float, Option(help="Thin out words above this share; 0 keeps all.")] = 1e-3,
+    epochs: Annotated[int, Option(help="Passes over the corpus.")] = 5,
+    alpha: Annotated[float, Option(help="The first learning rate. It falls linearly.")] = 0.025,
+    ns_exponent: Annotated[float, Option(help="Negatives follow count to this power.")] = 0.75,
+    seed: Annotated[int, Option(help="Of first values, windows and negatives.")] = 1,
+    init: Annotated[
+        Path | None, Option(metavar="FILE", help="Start from the vectors in a word2vec file.")
+    ] = None,
+    encoding: Annotated[str, Option(metavar="NAME", help="Of the corpus.")] = "utf-8",
+) -> None:
+    """Train word vectors on a corpus of whitespace-separated tokens."""
+    from voidps.cli.run import run_job
+    from voidps.config import VoidConfiguration
+    from voidps.errors import ConfigurationError
+    from voidps.word2vec.options import Word2VecOptions
+
+    driver = "cbow" if cbow else "skipgram"
+    options = {
+        "corpus": str(corpus),
+        "vectors": str(vectors),
+        "init": init and str(init),
+        "encoding": encoding,
+        "hs": hs,
+        "negative": negative,
+        "dimensions": dimensions,
+        "window": window,
+        "min_count": min_count,
+        "sample": sample,
+        "epochs": epochs,
+        "alpha": alpha,
+        "ns_exponent": ns_exponent,
+        "seed": seed,
+    }
+    config = VoidConfiguration(
+        shards=default_shards(dimensions) if shards is None else shards,
+        workers=workers,
+        drivers={driver: options},
+        max_restarts=0,  # there is no folder for checkpoints, so all would start from nothing
+    )
+    try:
+        config.driver_options(driver, Word2VecOptions)
+    except ConfigurationError as error:
+        raise ConfigurationError(_in_flags(str(error))) from None
+    if code := run_job(config):
+        raise typer.Exit(code)
+    print(f"The vectors are in {vectors}")
+
+
+def default_shards(dimensions: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(cores or 1, dimensions // NARROWEST_SLICE))
+
+
+def _in_flags(message: str) -> str:
+    """`drivers.cbow.min_count: ...` as this command spells it: `--min-count: ...`."""
+
+    def flag(key: re.Match[str]) -> str:
+        return f"--{key[1].replace('_', '-')}: " if key[1] else ""
+
+    return re.sub(r"^drivers\.\w+\.?(\w*): ", flag, message, flags=re.MULTILINE)

@@ -1,0 +1,43 @@
+"""What can be found wrong before training, each by the node that has the files."""
+
+from contextlib import closing
+
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
+from voidps.word2vec.corpus import Corpus
+from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.vector_files import check_writable, read_vectors
+
+
+def check_shards(options: Word2VecOptions, config: VoidConfiguration) -> None:
+    if config.shards > options.dimensions:
+        raise config.error_at(
+            "shards",
+            cause=f"{config.shards} shards cannot share {options.dimensions} dimensions: "
+            "each needs at least one",
+        )
+
+
+def open_corpus(options: Word2VecOptions, config: VoidConfiguration) -> Corpus:
+    """The job's own files are no part of a folder's text."""
+    own = [path for path in (options.vectors, options.init, config.output) if path]
+    corpus = Corpus(options.corpus, options.encoding, skipped=own)
+    corpus.check()
+    return corpus
+
+
+def check_init(options: Word2VecOptions) -> None:
+    if options.init is not None:
+        with closing(read_vectors(options.init, options.dimensions)) as records:
+            next(records)
+
+
+def check_output(options: Word2VecOptions, config: VoidConfiguration) -> None:
+    if (path := options.vectors_path(config.output)) is None:
+        return
+    folder = path.resolve().parent
+    if config.output and config.output.resolve().is_relative_to(folder) and not folder.exists():
+        return  # the master makes it, and then checks again
+    check_writable(path)
+    if path.exists() and options.corpus.exists() and path.samefile(options.corpus):
+        raise ConfigurationError(f"the vectors would overwrite the corpus {path}")

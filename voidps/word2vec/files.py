@@ -1,0 +1,27 @@
+"""Opening files that may be compressed."""
+
+import lzma
+import zlib
+from pathlib import Path
+from typing import IO, Any, cast
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+READ_ERRORS = (OSError, EOFError, ImportError, zlib.error, lzma.LZMAError)
+
+
+def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
+    if path.suffix.lower() not in COMPRESSED:
+        return path.open(mode, **options)
+    import smart_open  # it loads its HTTP and cloud clients, which takes 0.4 s
+
+    return cast(IO[Any], smart_open.open(path.absolute(), mode, **options))
+
+
+def format_suffix(path: Path) -> str:
+    """The suffix that says what is inside: `.bin` for both a.bin and a.bin.gz."""
+    inner = path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+    return inner.suffix.lower()
+
+
+def reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,86 @@
+"""What word2vec's nodes say to each other. No vector crosses the network in training."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from voidps.wire import TrainingMessage, VoidMessage
+from voidps.word2vec.arrays import Ids
+from voidps.word2vec.place import Mark
+from voidps.word2vec.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class WindowsRequest(TrainingMessage):
+    """Window p predicts `words[p]` from the next `sizes[p]` of `contexts`. Replies: the loss."""
+
+    words: Ids
+    sizes: Ids
+    contexts: Ids
+    alpha: float
+    seed: int
+    """Every shard draws the same negatives from it."""
+    in_flight: int = 1
+    """How many requests like this one the whole job has under way at a time."""
+    mark: Mark | None = None
+    """Its place in the corpus. A request with a mark is trained once, however often it is sent."""
+
+
+@dataclass(frozen=True)
+class SkipGramRequest(WindowsRequest):
+    """Each context word predicts the centre word."""
+
+
+@dataclass(frozen=True)
+class CbowRequest(WindowsRequest):
+    """The mean of the context words predicts the centre word."""
+
+
+@dataclass(frozen=True, eq=False)
+class DotRequest(TrainingMessage):
+    """From the shard that took a frame to all: give your part of its dot products."""
+
+    requests: Sequence[WindowsRequest]
+
+
+@dataclass(frozen=True)
+class CreateTables(TrainingMessage):
+    """From worker 0, once it has counted the corpus."""
+
+    vocabulary: Vocabulary
+
+
+@dataclass(frozen=True)
+class OpenTables(TrainingMessage):
+    """From worker 0, once the tables have their first values."""
+
+
+@dataclass(frozen=True)
+class PlaceRequest(TrainingMessage):
+    """Answered with that worker's `Place` as plain data, or None until the tables are open."""
+
+    rank: int
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class VocabularyRequest(TrainingMessage):
+    """Answered with a `VocabularyReply`."""
+
+
+@dataclass(frozen=True)
+class VocabularyReply(VoidMessage):
+    vocabulary: Vocabulary | None
+
+
+@dataclass(frozen=True)
+class RowRequest(TrainingMessage):
+    word: str
+
+
+@dataclass(frozen=True)
+class NearestRequest(TrainingMessage):
+    """Answered with up to `count` pairs of word and cosine, the closest first."""
+
+    word: str
+    count: int

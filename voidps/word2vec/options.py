@@ -1,0 +1,54 @@
+"""The settings of a word2vec job, with gensim's defaults."""
+
+import io
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from voidps.config import DriverOptions
+from voidps.config.values import Count, NamedPath, PositiveCount
+
+MAX_WINDOW = 10_000
+"""Also the most tokens on a line under `window: all`, where work grows with their square."""
+
+
+class Word2VecOptions(DriverOptions):
+    corpus: NamedPath
+    vectors: NamedPath | None = None
+    init: NamedPath | None = None
+    encoding: str = "utf-8"
+    hs: bool = False
+    negative: Annotated[Count, Field(le=1000)] = 5
+    dimensions: Annotated[PositiveCount, Field(le=65_536)] = 100
+    window: Annotated[PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
+    min_count: Count = 5
+    sample: Annotated[float, Field(ge=0, lt=1)] = 1e-3
+    epochs: PositiveCount = 5
+    alpha: Annotated[float, Field(gt=0, le=1)] = 0.025
+    ns_exponent: Annotated[float, Field(ge=-10, le=10)] = 0.75
+    seed: Annotated[Count, Field(lt=2**63)] = 1
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_text_encoding(cls, name: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not a text encoding, like utf-8 or latin-1") from None
+        return name
+
+    @model_validator(mode="after")
+    def _has_an_objective(self) -> Self:
+        if not self.negative and not self.hs:
+            raise ValueError("nothing would be trained: with --negative 0, turn --hs on")
+        return self
+
+    def job_settings(self, workers: int) -> dict[str, Any]:
+        """What has to be the same on every node, and after a resume. Paths may differ."""
+        settings = self.model_dump(mode="json", exclude={"corpus", "vectors", "init"})
+        return settings | {"workers": workers}
+
+    def vectors_path(self, output: Path | None) -> Path | None:
+        """Where the vectors go, in a job whose output folder is `output`."""
+        return self.vectors or (output and output / "vectors.bin")

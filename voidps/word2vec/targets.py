@@ -1,0 +1,131 @@
+"""Which output rows a window trains, and how fast. Every shard works this out alike."""
+
+import numpy as np
+
+from voidps.word2vec.arrays import Floats, Ids, Longs
+from voidps.word2vec.jit import below, compiled, fraction, random_bits
+from voidps.word2vec.kernels import SLACK, TILE
+
+
+@compiled
+def alias_table(weights: Floats) -> tuple[Floats, Ids]:
+    """Vose's method: pick a slot evenly, keep it with its chance, or else take its alias.
+
+    `weights` has the mean 1.
+    """
+    size = len(weights)
+    left = np.empty(size, np.float64)
+    chance, alias = np.empty(size, np.float32), np.empty(size, np.int32)
+    stacks = np.empty(size, np.int32)  # light slots from the front, heavy ones from the back
+    light, heavy = 0, size
+    for slot in range(size):
+        left[slot], chance[slot], alias[slot] = weights[slot], 1, slot
+        if left[slot] < 1:
+            stacks[light] = slot
+            light += 1
+        else:
+            heavy -= 1
+            stacks[heavy] = slot
+    while light > 0 and heavy < size:
+        slot, donor = stacks[light - 1], stacks[heavy]
+        chance[slot], alias[slot] = left[slot], donor
+        left[donor] -= 1 - left[slot]
+        if left[donor] < 1:
+            stacks[light - 1] = donor
+            heavy += 1
+        else:
+            light -= 1
+    return chance, alias
+
+
+@compiled
+def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
+    """The tree for falling `counts`: every node's link (2 * parent + code) and depth.
+
+    Words come first and the root last. Inner node n has row n - len(counts) of `syn1`.
+    """
+    size = len(counts)
+    weights = np.zeros(2 * size - 1, np.int64)
+    links, depths = np.zeros(2 * size - 1, np.int32), np.zeros(2 * size - 1, np.int32)
+    word, inner = size - 1, size
+    for parent in range(size, 2 * size - 1):
+        for code in range(2):
+            if word >= 0 and (inner == parent or counts[word] <= weights[inner]):
+                weights[parent] += counts[word]
+                links[word] = 2 * parent + code
+                word -= 1
+            else:
+                weights[parent] += weights[inner]
+                links[inner] = 2 * parent + code
+                inner += 1
+    for node in range(2 * size - 3, -1, -1):
+        depths[node] = depths[links[node] >> 1] + 1
+    return links, depths
+
+
+@compiled
+def draw_targets(
+    words: Ids,
+    seed: int,
+    negative: int,
+    sharers: int,
+    chance: Floats,
+    alias: Ids,
+    links: Ids,
+    depths: Ids,
+    spare_row: int,
+) -> tuple[Ids, Ids, Floats]:
+    """Every window's targets, where they start, and their signs, as the kernels take them.
+
+    The output table is `syn1neg` (if `chance` has entries), `syn1` (if `links` has), and
+    `spare_row`, which fills up tiles and stays zero. `sharers` windows in a row share negatives.
+    """
+    size = (len(links) + 1) // 2
+    at = np.zeros(len(words) + 1, np.int32)
+    for p in range(len(words)):
+        count = (negative + 1 if negative else 0) + (depths[words[p]] if size else 0)
+        at[p + 1] = at[p] + (count + TILE - 1) // TILE * TILE
+    targets = np.empty(at[-1], np.int32)
+    signs = np.zeros(at[-1] + SLACK, np.float32)
+    for p in range(len(words)):
+        word, t = words[p], np.int64(at[p])
+        if negative:
+            targets[t], signs[t] = word, 1
+            t += 1
+            for n in range(negative):
+                bits = random_bits(seed, p // sharers * negative + n)
+                slot = below(bits, len(chance))
+                other = alias[slot]
+                drawn = other + (slot - other) * (fraction(bits) < chance[slot])  # no branch
+                targets[t], signs[t] = (spare_row, 0) if drawn == word else (drawn, -1)
+                t += 1
+        node = np.int64(word)
+        for _ in range(depths[word] if size else 0):
+            link = links[node]
+            node = link >> 1
+            targets[t], signs[t] = len(chance) + node - size, 1 - 2 * (link & 1)
+            t += 1
+        for padding in range(t, at[p + 1]):
+            targets[padding] = spare_row
+    return targets, at, signs
+
+
+@compiled
+def capped_rates(rows: Ids, alpha: float, cap: float, per_repeat: float, tally: Ids) -> Floats:
+    """A learning rate for each use of a row: `alpha`, or less for a row that is used often.
+
+    All uses in flight see the same stale dots, so together they would overshoot. Their rates add
+    up to at most `cap`, where each repeat in this frame stands for `per_repeat` uses in flight.
+    `tally` has a zero for every row, and is left so.
+    """
+    rates = np.empty(len(rows), np.float32)
+    for i in range(len(rows)):
+        tally[np.uint32(rows[i])] += 1
+    for i in range(len(rows)):
+        rates[i] = tally[np.uint32(rows[i])] - 1
+    for i in range(len(rows)):
+        tally[np.uint32(rows[i])] = 0
+    highest, total, weight = np.float32(alpha), np.float32(cap), np.float32(per_repeat)
+    for i in range(len(rows)):
+        rates[i] = min(highest, total / (np.float32(1) + rates[i] * weight))
+    return rates

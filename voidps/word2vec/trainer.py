@@ -1,0 +1,228 @@
+"""The drivers. A shard holds every row of the tables, and its own share of their columns.
+
+A frame's leader sends one `DotRequest` to all shards. Each contributes its partial dot products,
+gets their sum back, and applies the same gradients to its own columns.
+"""
+
+import asyncio
+import importlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError, DriverError, VoidError
+from voidps.node import BaseTrainer, DotAggregation, DriverContext, NodeRole, VoidParameterServer
+from voidps.wire import Frame, TrainingMessage
+from voidps.word2vec import checks, messages, similarity
+from voidps.word2vec.arrays import Floats
+from voidps.word2vec.export import export_vectors
+from voidps.word2vec.messages import DotRequest, NearestRequest, WindowsRequest
+from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.place import Place
+from voidps.word2vec.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from voidps.word2vec.tables import Step, Tables
+
+
+class Word2VecTrainer(BaseTrainer):
+    """What skip-gram and CBOW have in common: all but how a window is turned into predictions."""
+
+    target_message_class: ClassVar[type[WindowsRequest]]
+    message_classes = (
+        DotRequest,
+        NearestRequest,
+        messages.CreateTables,
+        messages.OpenTables,
+        messages.PlaceRequest,
+        messages.RowRequest,
+        messages.VocabularyReply,
+        messages.VocabularyRequest,
+    )
+    takes_frames = True
+    Options = Word2VecOptions
+
+    options: Word2VecOptions
+
+    def runs_on(self, role: NodeRole, holds_slice: bool) -> bool:
+        return holds_slice or role is NodeRole.MASTER
+
+    def preflight(self, config: VoidConfiguration) -> None:
+        checks.check_shards(self.options, config)
+        checks.open_corpus(self.options, config)
+        checks.check_init(self.options)
+        checks.check_output(self.options, config)
+
+    async def init(self, context: DriverContext) -> None:
+        await super().init(context)
+        self._held: tuple[Vocabulary, Tables] | None = None
+        self._is_open = False
+        self._places: defaultdict[int, Place] = defaultdict(Place)
+        # An entry goes when the node drops its request, also if that failed on another shard.
+        self._steps: WeakKeyDictionary[DotRequest, list[Step]] = WeakKeyDictionary()
+        checks.check_shards(self.options, context.configuration)
+        if context.role is NodeRole.MASTER:
+            checks.check_output(self.options, context.configuration)
+        if context.shard_index is not None:
+            await context.offload(_compile)
+
+    async def work(self, node: VoidParameterServer) -> None:
+        worker = await asyncio.to_thread(importlib.import_module, "voidps.word2vec.worker")
+        await worker.Worker(node, self.options, self.target_message_class).run()
+
+    async def export(self, node: VoidParameterServer) -> None:
+        if path := self.options.vectors_path(self.context.configuration.output):
+            await export_vectors(node, path, self.options.dimensions)
+
+    # Requests
+
+    async def start_training(self, message: TrainingMessage | Frame) -> None:
+        match message:
+            case Frame(requests):
+                self.pick_everywhere(self._dot_request(requests))
+            case WindowsRequest():
+                self.pick_everywhere(self._dot_request([message]))
+            case messages.PlaceRequest(rank, settings):
+                self._check_settings(settings, f"worker {rank}", DriverError)
+                place = self._places[rank].to_data() if self._is_open else None
+                await self.finish_training(message, place)
+            case messages.VocabularyRequest():
+                vocabulary = self._held[0] if self._held else None
+                await self.finish_training(message, messages.VocabularyReply(vocabulary))
+            case messages.RowRequest(word):
+                await self.finish_training(message, self._row(word))
+            case _:
+                self.pick_everywhere(message)
+
+    async def pick_training(self, message: TrainingMessage) -> None:
+        match message:
+            case DotRequest(requests):
+                steps = self._steps[message] = [self._tables.plan(each) for each in requests]
+                self.contribute(message, DotAggregation, self._tables.dots(steps))
+            case NearestRequest(word):
+                table, row = self._tables.arrays["syn0"], self._row(word)
+                piece = await self.context.offload(similarity.partial_products, table, row)
+                self.contribute(message, DotAggregation, piece)
+            case messages.CreateTables(vocabulary):
+                await self.context.offload(self._create_tables, vocabulary)
+                await self.finish_training(message)
+            case messages.OpenTables():
+                self._is_open = self._held is not None
+                await self.finish_training(message)
+
+    async def aggregation_finished(self, total: DotAggregation) -> None:
+        message, reply = total.message, None
+        if isinstance(message, DotRequest):
+            reply = self._update(message, total.result)
+        elif self.context.shard_index == 0:
+            row = self._row(message.word)
+            reply = similarity.nearest(total.result, row, message.count, self._vocabulary)
+        await self.finish_training(message, reply)
+
+    def join_replies(self, message: Any, replies: list[Any]) -> Any:
+        reply = super().join_replies(message, replies)
+        return reply[0] if isinstance(message, WindowsRequest) else reply
+
+    # Checkpoints
+
+    def save_state(self) -> dict[str, Any]:
+        if self._held is None:
+            return {}
+        vocabulary = self._vocabulary
+        return {
+            "settings": self.options.job_settings(self.context.configuration.workers),
+            "spellings": np.frombuffer(vocabulary.spellings, np.uint8),
+            "counts": vocabulary.counts,
+            "text_bytes": vocabulary.text_bytes,
+            "stored_bytes": vocabulary.stored_bytes,
+            "is_open": self._is_open,
+            "places": {str(rank): place.to_data() for rank, place in self._places.items()},
+        }
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        if not state:
+            return
+        self._check_settings(state["settings"], "the run that is being resumed", ConfigurationError)
+        sizes = state["text_bytes"], state["stored_bytes"]
+        self._create_tables(Vocabulary(state["spellings"].tobytes(), state["counts"], *sizes))
+        self._is_open = state["is_open"]
+        self._places.update((int(rank), Place.from_data(p)) for rank, p in state["places"].items())
+
+    # The shard's own work
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return self._created()[0]
+
+    @property
+    def _tables(self) -> "Tables":
+        return self._created()[1]
+
+    def _created(self) -> "tuple[Vocabulary, Tables]":
+        if self._held is None:
+            raise DriverError("there are no vectors yet: worker 0 has not counted the corpus")
+        return self._held
+
+    def _create_tables(self, vocabulary: Vocabulary) -> None:
+        from voidps.word2vec.tables import Tables
+
+        if self._held is not None:  # worker 0 was restarted while it set the tables up
+            if vocabulary.spellings != self._vocabulary.spellings:
+                raise DriverError("the shards already hold the vocabulary of another corpus")
+            return
+        columns = self.context.my_slice(self.options.dimensions)
+        cbow = self.target_message_class is messages.CbowRequest
+        tables = Tables(vocabulary.counts, columns, self.options, cbow=cbow)
+        for name, array in tables.arrays.items():
+            self.context.storage.add(name, array, export=name == "syn0")
+        self._held = vocabulary, tables
+
+    def _dot_request(self, requests: Sequence[TrainingMessage]) -> DotRequest:
+        windows = [each for each in requests if isinstance(each, self.target_message_class)]
+        if len(windows) < len(requests):
+            raise DriverError(f"a frame may hold only {self.target_message_class.__name__}s")
+        least = len(windows)  # they are all in flight together
+        return DotRequest([replace(each, in_flight=max(each.in_flight, least)) for each in windows])
+
+    def _update(self, message: DotRequest, dots: Floats) -> list[float | None]:
+        """Each request's loss, or None for one that had been trained before."""
+        losses: list[float | None] = []
+        for request, step in zip(message.requests, self._steps.pop(message), strict=True):
+            mark, own, dots = request.mark, dots[: step.dot_count], dots[step.dot_count :]
+            if mark is not None and self._places[mark.rank].has(mark.block, mark.frame):
+                losses.append(None)
+                continue
+            losses.append(self._tables.update(step, own))
+            if mark is not None:
+                self._places[mark.rank].add(mark)
+        return losses
+
+    def _row(self, word: str) -> int:
+        if (row := self._vocabulary.row(word)) is None:
+            raise DriverError(f"{word!r} is not among the {len(self._vocabulary):,} words")
+        return row
+
+    def _check_settings(self, theirs: dict[str, Any], whose: str, error: type[VoidError]) -> None:
+        for key, ours in self.options.job_settings(self.context.configuration.workers).items():
+            if theirs.get(key) != ours:
+                raise error(f"`{key}` is {ours} on the shards, but {theirs.get(key)} for {whose}")
+
+
+class SkipGramTrainer(Word2VecTrainer):
+    target_message_class = messages.SkipGramRequest
+
+
+class CbowTrainer(Word2VecTrainer):
+    target_message_class = messages.CbowRequest
+
+
+def _compile() -> None:
+    """Load numba and the kernels now, while the corpus is being counted."""
+    from voidps.word2vec.tables import warm_up
+
+    warm_up()

@@ -1,0 +1,147 @@
+"""The word2vec text and binary formats, a block of records at a time. `.bin` is the binary one.
+
+Words stay bytes, so one that the original tool cut in mid-character does no harm, and only ASCII's
+blanks separate fields.
+"""
+
+import codecs
+import itertools
+import os
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Self
+
+import numpy as np
+
+from voidps.errors import ConfigurationError
+from voidps.word2vec.arrays import Floats
+from voidps.word2vec.files import READ_ERRORS, format_suffix, open_file, reason
+
+_LONGEST_WORD = 1 << 20
+_READ_BYTES = 1 << 20
+
+Record = tuple[bytes, Floats]
+
+
+class VectorWriter:
+    """A context manager. An earlier file is replaced only by a complete one."""
+
+    def __init__(self, path: Path, count: int, dimensions: int) -> None:
+        self._is_binary = format_suffix(path) == ".bin"
+        self._path = path.resolve()
+        self._partial = self._path.with_name(f".partial-{os.getpid()}{path.suffix}")
+        self._numbers = b" %.9g" * dimensions + b"\n"  # nine digits give a float32 back exactly
+        self._file = open_file(self._partial, "wb")
+        self._file.write(b"%d %d\n" % (count, dimensions))
+
+    def write(self, words: Sequence[bytes], vectors: Floats) -> None:
+        if self._is_binary:
+            rests = [b" %b\n" % row.tobytes() for row in vectors.astype("<f4", copy=False)]
+        else:
+            rests = [self._numbers % tuple(row.tolist()) for row in vectors]
+        self._file.write(b"".join(word + rest for word, rest in zip(words, rests, strict=True)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        try:
+            self._file.close()
+            if failure is None:
+                self._partial.replace(self._path)
+        finally:
+            self._partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path) -> None:
+    try:
+        if path.exists() and not path.is_file():
+            raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError("it is read-only")
+        with tempfile.NamedTemporaryFile(dir=path.resolve().parent, suffix=path.suffix) as probe:
+            open_file(Path(probe.name), "wb").close()
+    except READ_ERRORS as error:
+        raise ConfigurationError(f"cannot write the vectors to {path}: {reason(error)}") from None
+
+
+def read_vectors(path: Path, dimensions: int) -> Generator[Record, None, None]:
+    """Each word with its vector. The header is optional. An error names the record."""
+    number = 0
+    try:
+        with open_file(path, "rb") as file:
+            start = file.readline(_LONGEST_WORD).removeprefix(codecs.BOM_UTF8)
+            promised = _promised_count(start, path, dimensions)
+            read = _binary_records if format_suffix(path) == ".bin" else _text_records
+            for word, vector in read(start if promised is None else b"", file, dimensions):
+                if not np.isfinite(vector).all():
+                    raise ValueError(f"{_shown(word)} has a value that is not finite")
+                number += 1
+                yield word, vector
+    except ConfigurationError:
+        raise
+    except ValueError as error:
+        raise ConfigurationError(f"{path}, record {number + 1}: {error}") from None
+    except READ_ERRORS as error:
+        raise ConfigurationError(f"{path} cannot be read: {reason(error)}") from None
+    if promised not in (None, number):
+        raise ConfigurationError(f"{path} ends after record {number}; its header says {promised}")
+    if not number:
+        raise ConfigurationError(f"{path} holds no vectors")
+
+
+def _promised_count(line: bytes, path: Path, dimensions: int) -> int | None:
+    """The count in the header, or None if `line` is no header."""
+    fields = line.split()
+    if len(fields) != 2 or not all(field.isdigit() for field in fields):
+        return None
+    if int(fields[1]) != dimensions:
+        raise ConfigurationError(
+            f"{path} has vectors of {int(fields[1])} dimensions, and --dimensions is {dimensions}"
+        )
+    return int(fields[0])
+
+
+def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Record]:
+    first = start if start.endswith(b"\n") or not start else start + file.readline()
+    for line in itertools.chain([first], file):
+        if not (fields := line.split()):
+            continue
+        word, numbers = fields[0], fields[1:]
+        if len(numbers) != dimensions:
+            raise ValueError(
+                f"{_shown(word)} has {len(numbers)} values, and --dimensions is {dimensions} "
+                "(a file in the binary format must be named .bin)"
+            )
+        try:
+            with np.errstate(over="ignore"):
+                vector = np.array(numbers, np.float32)
+        except ValueError:
+            raise ValueError(f"{_shown(word)} has a value that is not a number") from None
+        yield word, vector
+
+
+def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[Record]:
+    at, size = 0, 4 * dimensions
+    while True:
+        space = held.find(b" ", at)
+        if space >= 0 and space + size < len(held):
+            word = held[at:space].lstrip(b"\r\n")
+            if not word or min(word) < ord(" "):
+                raise ValueError(
+                    f"{_shown(word)} is no word: is this the binary format, of {dimensions} "
+                    "dimensions?"
+                )
+            yield word, np.frombuffer(held, "<f4", dimensions, space + 1).copy()
+            at = space + 1 + size
+        elif len(held) - at < _LONGEST_WORD + size and (more := file.read(_READ_BYTES)):
+            held, at = held[at:] + more, 0
+        elif rest := held[at:].strip():
+            raise ValueError(f"{_shown(rest.partition(b' ')[0])} has no whole vector")
+        else:
+            return
+
+
+def _shown(word: bytes) -> str:
+    return repr(word[:40].decode(errors="replace"))
