@@ -30,7 +30,7 @@ class Link(ABC):
     @property
     @abstractmethod
     def bytes_sent(self) -> int:
-        """Everything written for this link, with its framing, heartbeats and repeats."""
+        """The link's packets, with heartbeats and repeats, before ZeroMQ and TCP wrap them."""
 
     @property
     @abstractmethod
@@ -40,7 +40,10 @@ class Link(ABC):
     @property
     @abstractmethod
     def queued_bytes(self) -> int:
-        """Bytes given to `send` that the link still holds."""
+        """Bytes given to `send` that the link still holds, as they are not yet acknowledged.
+
+        A few small messages may stay until the next heartbeat, unless someone awaits `drain`.
+        """
 
     @property
     @abstractmethod
@@ -49,7 +52,10 @@ class Link(ABC):
 
     @abstractmethod
     def trust(self) -> None:
-        """Lift the small limit on message size that an accepted link starts with."""
+        """Lift the small limit on message size that an accepted link starts with.
+
+        Call it before telling the peer to go on.
+        """
 
     @abstractmethod
     def send(self, frames: Sequence[Buffer]) -> None:
@@ -74,7 +80,7 @@ class Link(ABC):
 
     @abstractmethod
     async def close(self) -> None:
-        """Deliver what is queued, for as long as the peer takes it, and say goodbye."""
+        """Deliver what is queued and say goodbye; give up if nothing is taken for a time-out."""
 
     @abstractmethod
     def abort(self, reason: str) -> None:
@@ -95,7 +101,7 @@ class Transport(ABC):
 
     @abstractmethod
     async def open(self, settings: LinkSettings) -> None:
-        """Get ready to listen and to dial."""
+        """Get ready to listen and to dial. A transport is opened once."""
 
     @abstractmethod
     async def listen(self, address: str) -> str:
@@ -103,7 +109,7 @@ class Transport(ABC):
 
     @abstractmethod
     async def accept(self) -> Link:
-        """The next link that a peer has dialled."""
+        """The next link that a peer has dialled; `PeerLostError` once the transport is closed."""
 
     @abstractmethod
     async def connect(self, address: str, timeout: float) -> Link:

@@ -3,6 +3,9 @@
 Whoever holds the lock may use the sockets, so a caller sends without waking the thread. A socket's
 descriptor is edge-triggered and any use of the socket can swallow an edge, so every socket that
 was used stays `pending` until it has been seen to have nothing to read.
+
+The caller's loop watches the sockets too, which saves a change of thread for every message. While
+it does, the thread stands by; it takes over within milliseconds when the loop is busy or blocked.
 """
 
 import asyncio
@@ -21,6 +24,7 @@ Socket = zmq.Socket[bytes]
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 _READS_PER_TURN = 8
 _LONGEST_SLEEP = 60.0
+_STAND_BY = 0.005
 
 
 class Timers(Protocol):
@@ -46,7 +50,15 @@ class Pump:
         self._selector = selectors.DefaultSelector()
         self._bell, self._bell_push = socket.socketpair()
         self._bell_push.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._bell_selector = selectors.DefaultSelector()
+        for selector in self._selector, self._bell_selector:
+            selector.register(self._bell, selectors.EVENT_READ)
+        self._loop_selector = selectors.DefaultSelector()
+        self._loop_descriptor: int | None = None
+        self._loop_is_serving = False
+        if hasattr(self._loop_selector, "fileno"):  # epoll and kqueue can be watched in turn
+            self._loop_descriptor = descriptor = self._loop_selector.fileno()
+            self._loop.add_reader(descriptor, self._serve_in_loop)
         self._readers: dict[Socket, tuple[int, Callable[[], None]]] = {}
         self._pending: dict[Socket, None] = {}
         self._to_wake: list[asyncio.Future[None]] = []
@@ -70,12 +82,14 @@ class Pump:
     def watch(self, zmq_socket: Socket, read_one: Callable[[], None]) -> None:
         descriptor = zmq_socket.fileno()
         self._readers[zmq_socket] = descriptor, read_one
-        self._selector.register(descriptor, selectors.EVENT_READ, zmq_socket)
+        for selector in self._selector, self._loop_selector:
+            selector.register(descriptor, selectors.EVENT_READ, zmq_socket)
         self.used(zmq_socket)
 
     def close_socket(self, zmq_socket: Socket, linger: float = 0) -> None:
         if reader := self._readers.pop(zmq_socket, None):
             self._selector.unregister(reader[0])
+            self._loop_selector.unregister(reader[0])
         self._pending.pop(zmq_socket, None)
         zmq_socket.close(int(linger * 1000))
 
@@ -111,6 +125,19 @@ class Pump:
             futures, self._to_wake = self._to_wake, []
             _complete(futures)
 
+    def _serve_in_loop(self) -> None:
+        self._loop_is_serving = True
+        with self:
+            try:
+                self._read(self._loop_selector.select(0))
+            except Exception as error:
+                self._on_crash(error)
+                raise
+
+    def _complete_in_loop(self, futures: list[asyncio.Future[None]]) -> None:
+        self._loop_is_serving = True
+        _complete(futures)
+
     def _run(self) -> None:
         try:
             while not self._stopping:
@@ -124,8 +151,11 @@ class Pump:
             self._release_everything()
 
     def _turn(self) -> None:
-        sleep = 0 if self._pending else self._timers.deadline - time.monotonic()
-        events = self._selector.select(min(sleep, _LONGEST_SLEEP))
+        while self._loop_is_serving and self._idle_time() > _STAND_BY:
+            self._loop_is_serving = False
+            if self._bell_selector.select(_STAND_BY):
+                break
+        events = self._selector.select(self._idle_time())
         with self._lock:
             self._depth += 1
             try:
@@ -136,7 +166,10 @@ class Pump:
                 self._depth -= 1
             futures, self._to_wake = self._to_wake, []
         if futures:
-            self._call_in_loop(_complete, futures)
+            self._call_in_loop(self._complete_in_loop, futures)
+
+    def _idle_time(self) -> float:
+        return 0 if self._pending else min(self._timers.deadline - time.monotonic(), _LONGEST_SLEEP)
 
     def _read(self, events: list[tuple[selectors.SelectorKey, int]]) -> None:
         for key, _ in events:
@@ -156,10 +189,15 @@ class Pump:
             for zmq_socket in list(self._readers):
                 self.close_socket(zmq_socket)
         self.context.term()  # waits for goodbyes to leave, and for the port to be free
-        self._selector.close()
-        self._bell.close()
-        self._bell_push.close()
-        self._call_in_loop(self._stopped.set)
+        for resource in self._selector, self._bell_selector, self._bell, self._bell_push:
+            resource.close()
+        self._call_in_loop(self._finish)
+
+    def _finish(self) -> None:
+        if self._loop_descriptor is not None:
+            self._loop.remove_reader(self._loop_descriptor)
+        self._loop_selector.close()
+        self._stopped.set()
 
     def _call_in_loop(self, function: Callable[..., None], *arguments: object) -> None:
         with suppress(RuntimeError):  # the loop is closed, so nobody waits

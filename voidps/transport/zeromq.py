@@ -133,7 +133,7 @@ class ZmqTransport(EndpointTransport):
             self._pump.wake(future)
 
     def _on_crash(self, error: Exception) -> None:
-        self._shut_down(f"the transport's thread failed: {error!r}")
+        self._shut_down(f"the transport failed: {error!r}")
 
     def _shut_down(self, *cause: str) -> None:
         with self._lock:
