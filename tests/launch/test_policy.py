@@ -106,6 +106,13 @@ def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
     assert policy.exited(SHARD, KILLED, 0) == [TellFailure(reason)]
 
 
+def test_so_does_a_shard_that_only_the_master_has_lost():
+    policy = running(shards=1)
+    said, *stops = policy.exited(MASTER, Exit(1, "it fell silent", "failed", lost_shard=0), 0)
+    assert "shard 0 died (it fell silent)" in said.text
+    assert stops == [Stop(node, Urgency.KILL) for node in (SHARD, FIRST, SECOND)]
+
+
 def test_an_interrupt_waits_for_the_checkpoint_and_a_second_does_not():
     policy = running()
     assert deeds(policy.interrupt(0)) == [Stop(MASTER, Urgency.ASK)]

@@ -86,6 +86,6 @@ class JobDisplay:
 
     def _picture(self, status: views.Status, progress: float | None, done: str) -> RenderableType:
         heading = Table.grid(padding=(0, 2))
-        bar = [] if progress is None else [ProgressBar(1, progress, width=30), Text(done)]
-        heading.add_row(Text(views.headline(status), style="bold"), *bar)
+        bar = None if progress is None else ProgressBar(1, progress, width=30)
+        heading.add_row(Text(views.headline(status), style="bold"), bar, Text(done))
         return Group(heading, views.node_table(status, detailed=self._detailed))

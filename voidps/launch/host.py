@@ -6,6 +6,7 @@ environment.
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
@@ -55,7 +56,8 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     finally:
         stopping.cancel()
     if node.role is NodeRole.MASTER:
-        return _ended(summary["outcome"], summary.get("reason") or "")
+        ending = _ended(summary["outcome"], summary["reason"] or "")
+        return dataclasses.replace(ending, lost_shard=summary.get("lost_shard"))
     return _ended("interrupted" if signalled.is_set() else "finished")
 
 

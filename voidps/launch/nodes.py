@@ -44,6 +44,7 @@ class Exit:
     outcome: Outcome | None = None
     misconfigured: bool = False  # another try would end the same way
     traceback: str = ""
+    lost_shard: int | None = None  # from a master that had to fail the job for it
 
     def __str__(self) -> str:
         if self.code < 0:

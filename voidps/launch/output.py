@@ -24,7 +24,7 @@ def listening_report(address: str) -> str:
 
 
 def ending_report(ending: Exit) -> str:
-    fields = {key: getattr(ending, key) for key in ("cause", "outcome", "misconfigured")}
+    fields = {key: value for key, value in vars(ending).items() if key != "code"}
     return f"{_REPORT_MARK}{json.dumps({'ending': fields})}\n"
 
 

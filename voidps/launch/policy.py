@@ -180,6 +180,10 @@ class RestartPolicy:
         return self._stop_all(Urgency.INSIST)
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
+        if ending.lost_shard is not None and self._phase is _Phase.RUNNING:
+            shard = Node("shard", ending.lost_shard)  # frozen or cut off, or we would have known
+            if self._may_restart(shard, ending):
+                return self._rewind(shard, ending)
         if ending.outcome is not None:
             verdict = Verdict(ending.outcome, ending.cause, ending.misconfigured)
         elif self._phase is not _Phase.ENDING and self._may_restart(MASTER, ending):
@@ -190,7 +194,8 @@ class RestartPolicy:
         self._verdict = self._verdict or verdict
         self._phase = _Phase.ENDING
         self.failures |= self._crashed
-        self.deadline = now + FAREWELL_SECONDS
+        # The workers of an interrupted master do not end: they would wait for it to come back.
+        self.deadline = now + (0 if self._verdict.outcome == "interrupted" else FAREWELL_SECONDS)
         return []
 
     def _shard_exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
@@ -205,12 +210,15 @@ class RestartPolicy:
             self._phase = _Phase.ENDING
             self.deadline = now + CHECKPOINT_SECONDS
             return self._tell(TellFailure(reason))
+        return self._rewind(node, ending)
+
+    def _rewind(self, shard: Node, ending: Exit) -> list[Action]:
         self._phase, self._resume = _Phase.REWINDING, True
         self._crashed.clear()
         self._notices.clear()
         self.failures.clear()
-        said = self._announce_restart(node, ending, "every node from the last checkpoint")
-        return [said, *self._stop_all(Urgency.KILL)]
+        said = self._announce_restart(shard, ending, "every node from the last checkpoint")
+        return [said, *(self._stop_all(Urgency.KILL) or self.begin())]
 
     def _worker_exited(self, node: Node, ending: Exit) -> list[Action]:
         if ending.code == 0:

@@ -4,6 +4,8 @@ import asyncio
 import os
 from pathlib import Path
 
+import ray
+
 from voidps.config import VoidConfiguration
 from voidps.launch import nodes
 from voidps.launch.child import Child, Urgency
@@ -29,13 +31,15 @@ class NodeActor:
         resume: bool,
         shipment: Shipment,
         variables: dict[str, str],
-    ) -> None:
+    ) -> str:
+        """Returns the id of the machine."""
         # Ray starts an actor in the shipped folder, and puts that on the import path.
         config = shipment.unpacked_at(Path.cwd(), config)
         environment = nodes.environment(node.role, config, {**os.environ, **variables})
         command = nodes.command(node.role, config, resume)
         self._running = asyncio.create_task(self._child.run(command, environment))
         self._running.add_done_callback(lambda _: self._news.set())
+        return ray.get_runtime_context().get_node_id()
 
     async def collect(self) -> tuple[bytes, int | None]:
         """Wait for new output. The last of it comes with the exit code."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from voidps.config import VoidConfiguration
 from voidps.config.environment import SECRET
@@ -33,6 +34,7 @@ class RayBackend(Backend):
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
+        self._latest: dict[Node, _ActorProcess] = {}
 
     def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
         for role, options in config.resources.items():
@@ -85,10 +87,15 @@ class RayBackend(Backend):
         if node == MASTER:
             return LocalProcess(node, config, resume, on_output)
         options = self._options[node.role]
+        if node.role == "shard" and (before := self._latest.get(node)) and before.machine:
+            # Its checkpoints are on that machine's disk.
+            same_machine = NodeAffinitySchedulingStrategy(before.machine, soft=True)
+            options = options | {"scheduling_strategy": same_machine}
         # The secret travels as an argument: Ray would put a runtime_env on a command line.
         variables = nodes.thread_limits(int(options["num_cpus"])) | {SECRET: config.secret() or ""}
         arguments = (node, config.replace(secret_file=None), resume, self._shipment, variables)
-        return _ActorProcess(options, arguments, config.connect_timeout, on_output)
+        self._latest[node] = _ActorProcess(options, arguments, config.connect_timeout, on_output)
+        return self._latest[node]
 
     def close(self) -> None:
         self._cleanup.close()
@@ -107,13 +114,12 @@ class _ActorProcess(NodeProcess):
         self._on_output = on_output
         self._actor: Any = ray.remote(NodeActor).options(**options).remote()
         self._starting = self._actor.start.remote(*arguments)
-        self._started = False
+        self.machine: str | None = None
 
     async def run(self) -> int:
         try:
             async with asyncio.timeout(self._patience):
-                await self._starting
-            self._started = True
+                self.machine = await self._starting
             while True:
                 output, code = await self._actor.collect.remote()
                 self._on_output(output)
@@ -121,7 +127,7 @@ class _ActorProcess(NodeProcess):
                     return int(code)
                 await asyncio.sleep(_COLLECT_SECONDS)
         except TimeoutError:
-            wanted = {key: value for key, value in self._options.items() if value != "SPREAD"}
+            wanted = {k: v for k, v in self._options.items() if k != "scheduling_strategy"}
             cause = (
                 f"Ray did not place it within connect_timeout ({self._patience:g} s): "
                 f"it needs {json.dumps(wanted)}; see `resources` and `ray status`"
@@ -135,7 +141,7 @@ class _ActorProcess(NodeProcess):
             ray.kill(self._actor)
 
     def stop(self, urgency: Urgency) -> None:
-        if self._started:
+        if self.machine is not None:
             self._actor.stop.remote(urgency)
         else:
             ray.kill(self._actor)

@@ -11,7 +11,7 @@ from typing import Any
 from voidps.config import VoidConfiguration
 from voidps.launch.nodes import Node
 from voidps.launch.policy import Verdict
-from voidps.node.output import SUMMARY, archive_earlier_run, write_atomically
+from voidps.node.output import RUN, SUMMARY, archive_earlier_run, write_atomically
 
 
 @contextlib.contextmanager
@@ -20,6 +20,8 @@ def claim(config: VoidConfiguration, resume: bool) -> Iterator[None]:
     if config.output is None:
         yield
         return
+    if resume and not any(os.path.exists(config.output / name) for name in (RUN, "checkpoints")):
+        raise config.error_at("output", cause=f"there is no run to resume in {config.output}")
     with contextlib.ExitStack() as stack:
         try:
             config.output.mkdir(parents=True, exist_ok=True)
