@@ -21,6 +21,7 @@ import zmq.asyncio
 
 from benchmarks.ray_peer import ROOT, call_with_ray
 from voidps.config import VoidConfiguration
+from voidps.node import BaseTrainer, NodeRole, VoidParameterServer
 from voidps.transport import LinkSettings, ZmqTransport
 from voidps.wire import TrainingMessage
 
@@ -47,31 +48,28 @@ async def median_seconds(call, size):
     return statistics.median(seconds[len(seconds) // 4 :])
 
 
-def node(address, role, secret):
-    from voidps.node import BaseTrainer, NodeRole, VoidParameterServer
+class Counter(BaseTrainer):
+    target_message_class = Payload
 
-    class Counter(BaseTrainer):
-        target_message_class = Payload
+    async def pick_training(self, message):
+        await self.finish_training(message, reply=message.data.nbytes)
 
-        async def pick_training(self, message):
-            await self.finish_training(message, reply=message.data.nbytes)
 
-    config = VoidConfiguration(master=address, workers=1, drivers={})
-    server = VoidParameterServer(config, NodeRole[role])
-    server.set_training_driver(Counter())
-    return server
+def node(address, role):
+    config = VoidConfiguration(master=address, workers=1, drivers={f"{__name__}:Counter": {}})
+    return VoidParameterServer(config, role)
 
 
 class Nodes:
     """`VoidParameterServer.request`, from a worker to a driver on the master."""
 
     async def serve(self, size):
-        async with node("127.0.0.1:0", "MASTER", None) as master:
+        async with node("127.0.0.1:0", NodeRole.MASTER) as master:
             print(master.address, flush=True)
             await master.finish()
 
     async def measure(self, address, size):
-        async with node(address, "WORKER", None) as worker:
+        async with node(address, NodeRole.WORKER) as worker:
             return await median_seconds(lambda data: worker.request(Payload(data)), size)
 
 
@@ -175,11 +173,11 @@ def ray_actor(size):
     import ray
 
     @ray.remote
-    class Counter:
+    class Actor:
         def count(self, data):
             return data.nbytes
 
-    actor = Counter.remote()
+    actor = Actor.remote()
 
     async def call(data):
         return ray.get(actor.count.remote(data))
