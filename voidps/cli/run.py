@@ -44,7 +44,8 @@ def _backend(name: str) -> Backend:
 
 def _results(summary: dict[str, Any]) -> Iterator[str]:
     workers = summary["workers"]
-    yield f"Finished: {summary['updates']:,} updates from {len(workers)} workers."
+    senders = f"{len(workers)} worker{'s' * (len(workers) != 1)}"
+    yield f"Finished: {summary['updates']:,} updates from {senders}."
     steps = sum(worker["steps"] for worker in workers)
     sent = sum(worker["bytes_sent"] for worker in workers)
     if not (dense := steps * (summary.get("model_bytes") or 0)) or not sent:

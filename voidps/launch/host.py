@@ -57,7 +57,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
         stopping.cancel()
     if node.role is NodeRole.MASTER:
         ending = _ended(summary["outcome"], summary["reason"] or "")
-        return dataclasses.replace(ending, lost_shard=summary.get("lost_shard"))
+        return dataclasses.replace(ending, summary=summary)
     return _ended("interrupted" if signalled.is_set() else "finished")
 
 

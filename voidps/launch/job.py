@@ -29,7 +29,7 @@ def launch(
     with run_folder.claim(config, resume), contextlib.closing(backend):
         supervisor = Supervisor(backend.prepare(config), backend, observer, resume)
         verdict = asyncio.run(_supervise(supervisor))
-        summary = run_folder.settle_summary(config, verdict)
+        summary = run_folder.settle_summary(config, supervisor.summary, verdict)
     return JobResult(verdict, summary, supervisor.policy.failures)
 
 

@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from voidps.config import VoidConfiguration
 
@@ -44,7 +44,7 @@ class Exit:
     outcome: Outcome | None = None
     misconfigured: bool = False  # another try would end the same way
     traceback: str = ""
-    lost_shard: int | None = None  # from a master that had to fail the job for it
+    summary: dict[str, Any] = field(default_factory=dict)  # a master's
 
     def __str__(self) -> str:
         if self.code < 0:

@@ -180,8 +180,8 @@ class RestartPolicy:
         return self._stop_all(Urgency.INSIST)
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
-        if ending.lost_shard is not None and self._phase is _Phase.RUNNING:
-            shard = Node("shard", ending.lost_shard)  # frozen or cut off, or we would have known
+        if "lost_shard" in ending.summary and self._phase is _Phase.RUNNING:
+            shard = Node("shard", ending.summary["lost_shard"])  # frozen or cut off
             if self._may_restart(shard, ending):
                 return self._rewind(shard, ending)
         if ending.outcome is not None:

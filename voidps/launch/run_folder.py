@@ -53,19 +53,14 @@ def log_path(config: VoidConfiguration, node: Node) -> Path | None:
     return config.output / "logs" / f"{str(node).replace(' ', '-')}.log"
 
 
-def settle_summary(config: VoidConfiguration, verdict: Verdict) -> dict[str, Any]:
+def settle_summary(
+    config: VoidConfiguration, written: dict[str, Any], verdict: Verdict
+) -> dict[str, Any]:
     """The master's summary, corrected for what it could not know, such as its own death."""
-    summary: dict[str, Any] = {"updates": 0, "identical": False, "workers": []}
-    ending = {"outcome": verdict.outcome, "reason": verdict.reason}
-    if config.output is None:
-        return summary | ending
-    path = config.output / SUMMARY
-    with contextlib.suppress(OSError, ValueError):
-        summary = json.loads(path.read_bytes())
-    if verdict.misconfigured:
-        return summary | ending  # no run began, so a summary here is an earlier one's
-    if verdict.outcome == "failed" or summary.get("outcome") != verdict.outcome:
-        summary |= ending
+    ending = {"outcome": verdict.outcome, "reason": verdict.reason or None}
+    summary = (written or {"updates": None, "identical": None, "workers": []}) | ending
+    # If a misconfigured master never began, the summary in the folder is an earlier run's.
+    if summary != written and config.output is not None and (written or not verdict.misconfigured):
         with contextlib.suppress(OSError):
-            write_atomically(path, json.dumps(summary, indent=2) + "\n")
+            write_atomically(config.output / SUMMARY, json.dumps(summary, indent=2) + "\n")
     return summary

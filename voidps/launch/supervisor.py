@@ -29,6 +29,7 @@ class Supervisor:
         self, config: VoidConfiguration, backend: Backend, observer: Observer, resume: bool
     ) -> None:
         self.policy = policy.RestartPolicy(config, resume)
+        self.summary: dict[str, Any] = {}  # from the last master, if it lived to write one
         self._config = config
         self._backend = backend
         self._observer = observer
@@ -80,6 +81,7 @@ class Supervisor:
     async def _watch(self, node: Node, process: NodeProcess, output: NodeOutput) -> None:
         ending = output.close(await process.run())
         if node == MASTER and self._link is not None:
+            self.summary = ending.summary
             self._link[1].cancel()
             self._link = None
         self._events.put_nowait(lambda: self.policy.exited(node, ending, _now()))
