@@ -1,1 +1,85 @@
 """A parameter server that trains one model across ordinary machines."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from voidps.errors import (
+    ConfigurationError,
+    DriverError,
+    HandshakeError,
+    JobFinishedError,
+    NonFiniteUpdateError,
+    PeerLostError,
+    ProtocolError,
+    VoidError,
+)
+
+if TYPE_CHECKING:
+    from voidps.config import DriverOptions, VoidConfiguration
+    from voidps.node import (
+        BaseTrainer,
+        Clipboard,
+        DotAggregation,
+        DriverContext,
+        JobEvent,
+        NodeRole,
+        Peer,
+        Storage,
+        TrainerProvider,
+        TrainingDriver,
+        VectorAggregation,
+        VoidAggregation,
+        VoidParameterServer,
+    )
+    from voidps.training import ModelParameterServer, ParallelWrapper, ParameterServerTrainer
+    from voidps.transport import Transport
+    from voidps.wire import Frame, TrainingMessage, VoidMessage
+
+__all__ = [
+    "BaseTrainer",
+    "Clipboard",
+    "ConfigurationError",
+    "DotAggregation",
+    "DriverContext",
+    "DriverError",
+    "DriverOptions",
+    "Frame",
+    "HandshakeError",
+    "JobEvent",
+    "JobFinishedError",
+    "ModelParameterServer",
+    "NodeRole",
+    "NonFiniteUpdateError",
+    "ParallelWrapper",
+    "ParameterServerTrainer",
+    "Peer",
+    "PeerLostError",
+    "ProtocolError",
+    "Storage",
+    "TrainerProvider",
+    "TrainingDriver",
+    "TrainingMessage",
+    "Transport",
+    "VectorAggregation",
+    "VoidAggregation",
+    "VoidConfiguration",
+    "VoidError",
+    "VoidMessage",
+    "VoidParameterServer",
+]
+
+_LAYERS = ("config", "wire", "transport", "node", "training")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Import a name on first use, from the lowest layer that has it, to keep start-up short."""
+        for layer in _LAYERS if name in __all__ else ():
+            module = importlib.import_module(f"voidps.{layer}")
+            if name in module.__all__:
+                globals()[name] = getattr(module, name)
+                return globals()[name]
+        raise AttributeError(f"module 'voidps' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return list(__all__)

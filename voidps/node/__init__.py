@@ -1,0 +1,29 @@
+"""The node, and the API through which drivers use it."""
+
+from voidps.node.clipboard import Clipboard, DotAggregation, VectorAggregation, VoidAggregation
+from voidps.node.context import DriverContext
+from voidps.node.control import JobControl
+from voidps.node.driver import BaseTrainer, JobEvent, TrainingDriver
+from voidps.node.output import archive_earlier_run
+from voidps.node.provider import TrainerProvider
+from voidps.node.roles import NodeRole, Peer
+from voidps.node.server import VoidParameterServer
+from voidps.node.storage import Storage
+
+__all__ = [
+    "BaseTrainer",
+    "Clipboard",
+    "DotAggregation",
+    "DriverContext",
+    "JobControl",
+    "JobEvent",
+    "NodeRole",
+    "Peer",
+    "Storage",
+    "TrainerProvider",
+    "TrainingDriver",
+    "VectorAggregation",
+    "VoidAggregation",
+    "VoidParameterServer",
+    "archive_earlier_run",
+]

@@ -1,0 +1,234 @@
+"""Cutting a checkpoint that is consistent across shards, and going on from one.
+
+The master has every shard pause: start no new request, and say when those that it leads are done.
+Then nothing is in flight anywhere, and all capture their state. They proceed only when all have,
+because a request started by one would reach the others. The disk is waited for after that.
+"""
+
+import json
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from voidps.errors import ConfigurationError
+from voidps.node.checkpoint_files import Checkpoint, CheckpointFiles
+from voidps.node.driver import TrainingDriver
+from voidps.node.protocol import Captured, Pause, Paused, Proceed, Save, Saved
+from voidps.node.roles import NodeRole, Peer
+from voidps.node.runtime import Runtime
+from voidps.node.storage import Array
+from voidps.node.tasks import Tasks
+from voidps.node.tensor_file import TensorWriter
+from voidps.wire import VoidMessage
+
+logger = logging.getLogger("voidps")
+
+KEPT = 3
+MAX_COPIED_BYTES = 128 << 20
+"""Larger state is not copied first: hooks wait while it goes to the operating system's cache."""
+
+
+class NodeState:
+    """One node's storage and drivers, to and from its checkpoint file."""
+
+    def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
+        self._runtime = runtime
+        self._tasks = tasks
+
+    @property
+    def files(self) -> CheckpointFiles | None:
+        runtime = self._runtime
+        if runtime.config.output is None:
+            return None
+        name = "master" if runtime.me.role is NodeRole.MASTER else f"shard-{runtime.me.rank}"
+        return CheckpointFiles(runtime.config.output, runtime.run, name)
+
+    async def sound_numbers(self) -> list[int]:
+        return await self._runtime.crew.offload(self.files.sound_numbers) if self.files else []
+
+    async def restore_storage(self, number: int | None) -> Checkpoint | None:
+        if number is None or self.files is None:
+            return None
+        runtime = self._runtime
+        checkpoint = await runtime.crew.offload(self.files.open, number)
+        if checkpoint.data["shards"] != runtime.config.shards:
+            raise runtime.config.error_at(
+                "shards", cause=f"must stay {checkpoint.data['shards']} for the run to be resumed"
+            )
+        runtime.storage.restore(_under("storage/", checkpoint), checkpoint.data["unexported"])
+        self._tasks.trained = checkpoint.data["trained"]
+        return checkpoint
+
+    def restore_driver(self, driver: TrainingDriver, checkpoint: Checkpoint) -> None:
+        name, saved = type(driver).__name__, checkpoint.data["drivers"]
+        if name not in saved:
+            raise ConfigurationError(f"the checkpoint is of {sorted(saved)}, and lacks {name}")
+        tensors = _under(f"drivers/{name}/", checkpoint)
+        driver.load_state(saved[name] | {key: tensor.read() for key, tensor in tensors.items()})
+
+    async def capture(self, number: int) -> "Capture":
+        async with self._runtime.turn:
+            return await self._runtime.crew.offload(self._capture, number)
+
+    def _capture(self, number: int) -> "Capture":
+        runtime, storage = self._runtime, self._runtime.storage
+        if self.files is None:
+            raise OSError("this node has no `output` folder")
+        arrays = {f"storage/{name}": array for name, array in storage.items()}
+        drivers: dict[str, Any] = {}
+        for driver in runtime.drivers:
+            name = type(driver).__name__
+            drivers[name] = {}
+            for key, value in driver.save_state().items():
+                if isinstance(value, np.ndarray):
+                    arrays[f"drivers/{name}/{key}"] = value
+                else:
+                    drivers[name][key] = value
+        data = {
+            "run": runtime.run,
+            "shards": runtime.config.shards,
+            "trained": self._tasks.trained,
+            "unexported": [name for name in storage if not storage.is_exported(name)],
+            "drivers": drivers,
+        }
+        return Capture(self.files, number, json.dumps(data, default=np.generic.item), arrays)
+
+
+class Capture:
+    """State that no hook can change any more, on its way to the disk."""
+
+    def __init__(
+        self, files: CheckpointFiles, number: int, data: str, arrays: dict[str, Array]
+    ) -> None:
+        self._files, self._number, self._data = files, number, data
+        self._arrays: dict[str, Array] = {}
+        self._writer: TensorWriter | None = None
+        if sum(a.nbytes for a in arrays.values() if a.flags.writeable) > MAX_COPIED_BYTES:
+            self._writer = files.write(number, data, arrays)
+        else:
+            self._arrays = {k: a.copy() if a.flags.writeable else a for k, a in arrays.items()}
+
+    def commit(self) -> None:
+        writer = self._writer or self._files.write(self._number, self._data, self._arrays)
+        self._arrays = {}
+        self._files.commit(self._number, writer)
+
+    def discard(self) -> None:
+        if self._writer is not None:
+            self._writer.discard()
+
+
+class ShardCheckpoints:
+    """A shard's side of the exchange."""
+
+    def __init__(self, runtime: Runtime, tasks: Tasks, state: NodeState) -> None:
+        self._runtime, self._tasks, self._state = runtime, tasks, state
+        master = [NodeRole.MASTER]
+        runtime.route(Pause, lambda peer, _: self._spawn(self._pause(peer)), master)
+        runtime.route(Save, lambda peer, save: self._spawn(self._save(peer, save)), master)
+        runtime.route(Proceed, lambda *_: tasks.proceed(), master, turn=True)
+        runtime.on_lost.append(lambda peer, _: tasks.proceed() if peer.role in master else None)
+
+    def _spawn(self, work: Any) -> None:
+        self._runtime.crew.spawn(work)
+
+    async def _pause(self, master: Peer) -> None:
+        if master.id in self._runtime.peers:
+            self._tasks.pause()
+            await self._runtime.wait(lambda: self._tasks.is_idle)
+            self._runtime.send([master.id], Paused(self._tasks.trained))
+
+    async def _save(self, master: Peer, save: Save) -> None:
+        runtime, problem = self._runtime, None
+        try:
+            try:
+                capture = await self._state.capture(save.number)
+            finally:
+                runtime.send([master.id], Captured())
+            await runtime.crew.offload(capture.commit)
+        except Exception as error:  # a full disk, or a driver's save_state
+            problem = f"{runtime.me}: {error}"
+        if files := self._state.files:
+            await runtime.crew.offload(files.prune, (*save.keep, save.number))
+        runtime.send([master.id], Saved(problem))
+
+
+class MasterCheckpoints:
+    def __init__(self, runtime: Runtime, tasks: Tasks, state: NodeState) -> None:
+        self.kept: list[int] = []
+        self.failures = 0
+        self.trained_by_shards: dict[int, int] = {}
+        self._runtime, self._tasks, self._state = runtime, tasks, state
+        self._answers: Counter[type] = Counter()
+        self._problems: list[str] = []
+        for kind in (Paused, Captured, Saved):
+            runtime.route(kind, self._on_answer, [NodeRole.SHARD])
+
+    async def write(self) -> None:
+        """Cut a checkpoint, if there is an output. A failure costs only the checkpoint."""
+        runtime, files = self._runtime, self._state.files
+        self._answers.clear()
+        self._problems.clear()
+        capture = None
+        try:
+            self._tasks.pause()
+            await self._ask(Pause(), Paused)
+            await runtime.wait(lambda: self._tasks.is_idle)
+            if files is None:
+                return
+            number = max(await runtime.crew.offload(files.numbers), default=0) + 1
+            self._tell(Save(number, tuple(self.kept)))
+            try:
+                capture = await self._state.capture(number)
+            except Exception as error:  # a full disk, or a driver's save_state
+                self._problems.append(str(error))
+            await self._ask(None, Captured)
+        finally:
+            self._tell(Proceed())
+            self._tasks.proceed()
+        await self._ask(None, Saved)
+        await runtime.crew.offload(self._conclude, files, number, capture)
+
+    def _conclude(self, files: CheckpointFiles, number: int, capture: Capture | None) -> None:
+        try:
+            if capture is not None and not self._problems:
+                capture.commit()
+                self.kept = [*self.kept, number][-KEPT:]
+            elif capture is not None:
+                capture.discard()
+            files.prune(self.kept)
+        except OSError as error:
+            self._problems.append(str(error))
+        if self._problems:
+            self.failures += 1
+            logger.warning("checkpoint %d was not written: %s", number, "; ".join(self._problems))
+
+    def _tell(self, message: VoidMessage) -> None:
+        shards = [peer.id for peer in self._runtime.peers.values() if peer.role is NodeRole.SHARD]
+        self._runtime.board.send(shards, message)
+
+    async def _ask(self, message: VoidMessage | None, answer: type) -> None:
+        runtime = self._runtime
+        if message is not None:
+            self._tell(message)
+        await runtime.wait(
+            lambda: self._answers[answer] >= runtime.config.shards, pulse=runtime.job_pulse
+        )
+
+    def _on_answer(self, shard: Peer, answer: Paused | Captured | Saved) -> None:
+        self._answers[type(answer)] += 1
+        if isinstance(answer, Paused):
+            self.trained_by_shards[shard.rank or 0] = answer.trained
+        elif isinstance(answer, Saved) and answer.problem:
+            self._problems.append(answer.problem)
+        self._runtime.job_pulse.notify()
+
+
+def _under(prefix: str, checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        key.removeprefix(prefix): tensor
+        for key, tensor in checkpoint.tensors.items()
+        if key.startswith(prefix)
+    }

@@ -1,0 +1,101 @@
+"""The small files in a job's output folder. All functions block."""
+
+import itertools
+import json
+import logging
+import math
+import os
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from voidps.errors import ConfigurationError
+from voidps.node.membership import Seat
+
+logger = logging.getLogger("voidps")
+
+MODEL = "model.safetensors"
+SUMMARY = "summary.json"
+METRICS = "metrics.jsonl"
+RUN = "run.json"
+_RESULTS = (MODEL, SUMMARY, METRICS, RUN, "checkpoints")
+
+
+@dataclass
+class RunRecord:
+    """What a new master needs to know before anyone has spoken to it."""
+
+    run: str
+    generation: int = 1
+    is_started: bool = False
+    is_sealed: bool = False
+    seats: list[Seat] = field(default_factory=list)
+    format_version: int = 1
+
+    def to_json(self) -> str:
+        seats = [vars(seat) | {"standing": seat.standing.value} for seat in self.seats]
+        return json.dumps(vars(self) | {"seats": seats}, indent=2) + "\n"
+
+
+def read_run_record(output: Path) -> RunRecord | None:
+    try:
+        return TypeAdapter(RunRecord).validate_json((output / RUN).read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValidationError) as error:
+        logger.warning("ignoring the damaged %s: %s", output / RUN, error)
+        return None
+
+
+def prepare_folder(output: Path) -> None:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output).close()
+    except OSError as error:
+        raise ConfigurationError(f"cannot write to the output {output}: {error.strerror}") from None
+
+
+def archive_earlier_run(output: Path) -> Path | None:
+    """Move an earlier run's files, if there are any, to `earlier/N`, which is returned."""
+    prepare_folder(output)
+    if not any((output / name).exists() for name in _RESULTS):
+        return None
+    places = (output / "earlier" / str(number) for number in itertools.count(1))
+    place = next(place for place in places if not place.exists())
+    place.mkdir(parents=True)
+    for name in (*_RESULTS, "logs"):
+        if (output / name).exists():
+            (output / name).rename(place / name)
+    logger.warning("moved the earlier run in %s to %s", output, place)
+    return place
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def append(path: Path, text: str) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def as_json_data(value: Any) -> Any:
+    """`value` as strict JSON allows it. A loss of NaN is worth seeing, so it becomes text."""
+    if isinstance(value, dict):
+        return {str(key): as_json_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json_data(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -1,0 +1,227 @@
+"""The node's own messages. docs/protocol.md tells in which order they go."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from voidps import errors
+from voidps.node.roles import NodeRole
+from voidps.wire import Frame, TrainingMessage, VoidMessage
+
+_ERRORS = {
+    name: kind
+    for name, kind in vars(errors).items()
+    if isinstance(kind, type) and issubclass(kind, errors.VoidError)
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """One of voidps's errors, on the wire."""
+
+    kind: str
+    text: str
+
+    @classmethod
+    def of(cls, error: errors.VoidError) -> "Fault":
+        kind = next(base for base in type(error).__mro__ if base in _ERRORS.values())
+        return cls(kind.__name__, str(error))
+
+    def error(self) -> errors.VoidError:
+        return _ERRORS.get(self.kind, errors.VoidError)(self.text)
+
+
+# Joining
+
+
+@dataclass(frozen=True)
+class Hello(VoidMessage):
+    node: str
+    role: NodeRole
+    rank: int | None
+    run: str
+    """Empty until the node has been welcomed once."""
+    is_observer: bool = False
+    shards: int = 0
+    drivers: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each driver's options, by its class's name."""
+    greetings: dict[str, Any] = field(default_factory=dict)
+    address: str = ""
+    """Where a shard listens."""
+    launch_token: str | None = None
+
+
+@dataclass(frozen=True)
+class Welcome(VoidMessage):
+    node: str
+    run: str
+    rank: int | None
+    shards: tuple[str, ...] = ()
+    """The shards' addresses, for a worker."""
+
+
+@dataclass(frozen=True)
+class Refusal(VoidMessage):
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Inventory(VoidMessage):
+    """A shard's answer to its welcome: it is serving already, or could load these checkpoints."""
+
+    is_serving: bool
+    checkpoints: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Roster(VoidMessage):
+    shards: tuple[str, ...]
+    checkpoint: int | None
+
+
+@dataclass(frozen=True)
+class Serving(VoidMessage):
+    """A shard has reached the others, and its drivers are ready."""
+
+
+# Requests. The ids of these messages name the task.
+
+
+@dataclass(frozen=True)
+class Pick(VoidMessage):
+    message: TrainingMessage | Frame
+
+
+@dataclass(frozen=True)
+class Piece(VoidMessage):
+    piece: Any
+
+
+@dataclass(frozen=True)
+class Total(VoidMessage):
+    result: Any
+
+
+@dataclass(frozen=True)
+class Done(VoidMessage):
+    reply: Any = None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Stalled(VoidMessage):
+    """A hook returned without contributing or finishing, so the task's clock starts."""
+
+
+@dataclass(frozen=True)
+class Cancel(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Reply(VoidMessage):
+    value: Any = None
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Refused(VoidMessage):
+    """The link's message number `ordinal`, counted from 1 after the handshake, was refused."""
+
+    ordinal: int
+    reason: str
+
+
+# Checkpoints
+
+
+@dataclass(frozen=True)
+class Pause(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Save(VoidMessage):
+    number: int
+    keep: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Proceed(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Paused(VoidMessage):
+    trained: int
+
+
+@dataclass(frozen=True)
+class Captured(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Saved(VoidMessage):
+    problem: str | None
+
+
+# Figures and endings
+
+
+@dataclass(frozen=True)
+class Report(VoidMessage):
+    statistics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Finish(VoidMessage):
+    stop: bool = False
+
+
+@dataclass(frozen=True)
+class Goodbye(VoidMessage):
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class JobEnded(VoidMessage):
+    outcome: str
+    fault: Fault | None = None
+    """Set if the job was cut short, so that there is no final model."""
+
+
+# Launchers and `voidps status`. Each of these is answered by a `Reply`.
+
+
+@dataclass(frozen=True)
+class ControlHello(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class StatusRequest(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class ScriptExited(VoidMessage):
+    rank: int | None
+    code: int
+    restarting: bool
+    launch_token: str | None
+
+
+@dataclass(frozen=True)
+class StopJob(VoidMessage):
+    failure: str | None
+    """None for an interruption."""
+
+
+NODE_MESSAGES = (
+    Frame,
+    *(
+        kind
+        for kind in list(globals().values())
+        if isinstance(kind, type) and issubclass(kind, VoidMessage) and kind.__module__ == __name__
+    ),
+)

@@ -1,0 +1,60 @@
+"""The worker's role. It only ever dials out."""
+
+import asyncio
+from typing import Any
+
+from voidps.errors import ConfigurationError, JobFinishedError
+from voidps.node.dialler import Dialler
+from voidps.node.protocol import Finish, Welcome
+from voidps.node.roles import Peer
+from voidps.node.runtime import Runtime
+
+
+class WorkerNode(Dialler):
+    def __init__(self, runtime: Runtime, *, is_observer: bool) -> None:
+        super().__init__(runtime, is_observer=is_observer)
+        self._shard_addresses: tuple[str, ...] = ()
+        self._finish: Finish | None = None
+        self._dialling = asyncio.Lock()
+
+    async def start(self) -> None:
+        await self.start_drivers()
+        await self.join(self.runtime.config.connect_timeout)
+        for index in range(len(self._shard_addresses)):
+            await self.reach(index)
+
+    async def welcomed(self, master: Peer, welcome: Welcome) -> None:
+        self._shard_addresses = welcome.shards
+        if self._finish is not None:
+            self.runtime.send([master.id], self._finish)
+
+    async def reach(self, shard: int) -> Peer:
+        runtime = self.runtime
+        if not runtime.config.shards:
+            await runtime.wait(
+                lambda: self.master or not self.needs_master, pulse=runtime.job_pulse
+            )
+            runtime.check()
+            if self.master is None:
+                raise JobFinishedError("the job has ended, and its master has gone")
+            return self.master
+        async with self._dialling:
+            address, timeout = self._shard_addresses[shard], runtime.config.failure_timeout
+            return self.shard_peer(shard) or await self.dial_shard(shard, address, timeout)
+
+    async def finish(self, stop: bool) -> dict[str, Any]:
+        runtime = self.runtime
+        await self.requests.wait_until_answered()
+        if self._finish is None and runtime.me.trains:
+            self._finish = Finish(stop)
+            if self.master is not None:
+                runtime.send([self.master.id], self._finish)
+        await runtime.wait(lambda: self.ending and not self.ending.fault, pulse=runtime.job_pulse)
+        await self.leave_master()
+        return {"outcome": self.ending.outcome if self.ending else None}
+
+    async def interrupt(self) -> None:
+        raise ConfigurationError("only the master or a shard can interrupt a job")
+
+    async def leave(self) -> None:
+        await self.leave_master()
