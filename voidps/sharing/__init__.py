@@ -1,7 +1,15 @@
 """Gradient sharing: workers send the large elements of their progress, one quantum at a time."""
 
+from voidps.replica import IndexedTail
 from voidps.sharing.accumulator import GradientsAccumulator
+from voidps.sharing.driver import SilentTrainingDriver
 from voidps.sharing.messages import SilentUpdatesMessage
 from voidps.sharing.step_function import StepFunction
 
-__all__ = ["GradientsAccumulator", "SilentUpdatesMessage", "StepFunction"]
+__all__ = [
+    "GradientsAccumulator",
+    "IndexedTail",
+    "SilentTrainingDriver",
+    "SilentUpdatesMessage",
+    "StepFunction",
+]

@@ -1,0 +1,215 @@
+"""Gradient sharing as a driver on the log."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+import numpy as np
+
+from voidps.errors import ProtocolError
+from voidps.replica import ReplicaDriver, dense
+from voidps.replica.algorithm import Occasion, Verdict, Work
+from voidps.replica.entries import Update
+from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
+from voidps.replica.ledger import Ledger, Member
+from voidps.replica.model import SharedModel
+from voidps.sharing import encoding
+from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, MAX_THRESHOLD, GradientsAccumulator
+from voidps.sharing.messages import (
+    DenseUpdate,
+    LeaverResidual,
+    MeanResidual,
+    ResidualPart,
+    SilentUpdatesMessage,
+)
+from voidps.sharing.options import SharingOptions
+from voidps.sharing.residuals import ResidualSum, check_part, residual_parts
+from voidps.sharing.space import IndexSpace
+from voidps.sharing.step_function import StepFunction, move
+
+_MAX_UNSHARED_STEPS = 4
+
+
+class SilentTrainingDriver(ReplicaDriver):
+    """Workers share their optimizer's steps as quanta, and keep the rest until it adds up.
+
+    The master's form is `SilentTrainingDriver(params=..., step_function=...)`, where `params` are
+    the job's first model and are updated in place. A worker's is
+    `SilentTrainingDriver(accumulator=...)`. Further keywords are the job file's options.
+    """
+
+    target_message_class = SilentUpdatesMessage
+    message_classes = (DenseUpdate, LeaverResidual, ResidualPart, MeanResidual)
+    Options = SharingOptions
+    options: SharingOptions
+
+    def __init__(
+        self,
+        options: SharingOptions | None = None,
+        *,
+        step_function: StepFunction | str | None = None,
+        accumulator: GradientsAccumulator | None = None,
+        **keywords: Any,
+    ) -> None:
+        if step_function is not None:
+            keywords["scale"] = step_function
+        if accumulator is not None:
+            keywords["local"] = accumulator.local
+        super().__init__(options, **keywords)
+        self.accumulator = accumulator
+        self.sparse_counter = 0
+        """Updates that this node has folded and that held only Golomb-Rice coded quanta."""
+        self.dense_counter = 0
+        """The others: those with a bitmap, and exact ones."""
+        self._space: IndexSpace | None = None
+        self._residuals: ResidualSum | None = None
+
+    @property
+    def step_function(self) -> StepFunction:
+        return self.options.scale
+
+    @property
+    def updates_counter(self) -> int:
+        return self.sparse_counter + self.dense_counter
+
+    def statistics(self) -> dict[str, Any]:
+        figures = {"sparse_updates": self.sparse_counter, "dense_updates": self.dense_counter}
+        residual = {"residual": self.accumulator.residual} if self.accumulator else {}
+        return super().statistics() | figures | residual
+
+    # On every copy
+
+    def new_state(self, layout: Layout) -> Arrays:
+        return {} if self._is_lossless else self.step_function.new_state(layout)
+
+    def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
+        if isinstance(update, SilentUpdatesMessage):
+            space = self._space or IndexSpace(_layout_of(weights))
+            move(update, space, np.array([float(factor)]), weights)
+        elif isinstance(update, DenseUpdate | MeanResidual):
+            dense.add(weights, update.changes, factor)
+
+    def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
+        if isinstance(update, SilentUpdatesMessage):
+            space = self._space_of(shared.layout)
+            self.step_function.step(update, space, shared.weights, local, shared.state, workers)
+            forms = {record.form for record in encoding.records(update.payload, space.size)}
+            self.dense_counter += encoding.BITMAP in forms
+            self.sparse_counter += encoding.BITMAP not in forms
+            return
+        for weights in filter(None, (shared.weights, local)):
+            self.add(update, weights, self._dense_scale(update, workers))
+        self.dense_counter += 1
+
+    # On a worker
+
+    def share(self, work: Work, occasion: Occasion) -> Update | None:
+        local, shared = work.local.weights, work.shared.weights
+        if self._is_lossless:
+            names = work.local.trainable if occasion is Occasion.STEP else local
+            changes = self._unsent(work, names)
+            return DenseUpdate(changes) if changes or occasion is Occasion.STEP else None
+        if occasion is Occasion.LEAVE:
+            changes = self._unsent(work, local)
+            return LeaverResidual(changes) if changes else None
+        if occasion is Occasion.FINISH:
+            dense.require_finite(local, shared, local)
+            return None
+        return self._quantise(work)
+
+    def must_wait(self, work: Work) -> bool:
+        if self.options.max_staleness is not None and work.lead > self.options.max_staleness:
+            return True
+        if self._is_lossless:
+            return bool(work.on_their_way)
+        is_full = len(work.on_their_way) >= MAX_ON_THEIR_WAY
+        return is_full and work.unshared_steps >= _MAX_UNSHARED_STEPS
+
+    def finish(self, work: Work) -> Iterable[Update]:
+        if self._is_lossless:
+            return ()
+        space = self._space_of(work.shared.layout)
+        parts = residual_parts(space, work.local.weights, work.shared.weights, _quanta_sent(work))
+        # A part counts its giver even if it is empty, which is right only for one who trained.
+        return (part for part in parts if work.steps or part.changes)
+
+    # On the master
+
+    def check(self, update: Update, layout: Layout) -> None:
+        space = self._space_of(layout)
+        if isinstance(update, DenseUpdate):
+            dense.check_changes(update.changes, layout.weights)
+        elif isinstance(update, ResidualPart):
+            check_part(update, space)
+        elif isinstance(update, SilentUpdatesMessage) and not self._is_lossless:
+            if not (math.isfinite(update.threshold) and 0 < update.threshold <= MAX_THRESHOLD):
+                raise ProtocolError(f"an update's threshold, {update.threshold}, is out of range")
+            for record in encoding.records(update.payload, space.size):
+                record.codes()
+        else:
+            raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
+
+    def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
+        if not isinstance(update, ResidualPart):
+            return Verdict.LOG
+        self._residuals = self._residuals or ResidualSum(self._space_of(shared.layout))
+        self._residuals.add(update)
+        return Verdict.HOLD
+
+    def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
+        if not last or self._residuals is None:
+            return None
+        residuals, self._residuals = self._residuals, None
+        return residuals.mean()
+
+    @property
+    def _is_lossless(self) -> bool:
+        return self.options.compression == "none"
+
+    def _space_of(self, layout: Layout) -> IndexSpace:
+        if self._space is None or self._space.layout is not layout:
+            self._space = IndexSpace(layout)
+        return self._space
+
+    def _dense_scale(self, update: Update, workers: int) -> float:
+        if isinstance(update, MeanResidual):
+            return 1.0
+        if isinstance(update, LeaverResidual):
+            return 1 / workers
+        return self.step_function.scale(workers)
+
+    def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
+        if self.accumulator is None or self.accumulator.local is not work.local:
+            self.accumulator = GradientsAccumulator(work.local, seed=work.rank)
+        self._space_of(work.shared.layout)
+        if len(work.on_their_way) >= MAX_ON_THEIR_WAY:
+            self.accumulator.require_finite(work.shared.weights)
+            return None
+        return self.accumulator.encode(
+            work.shared.weights,
+            _quanta_sent(work),
+            density=self.options.density_at(work.steps),
+            threshold=self.options.threshold,
+        )
+
+    def _unsent(self, work: Work, names: Iterable[str]) -> Arrays:
+        """The exact residual of each of `names` that has any."""
+        if work.on_their_way:
+            names = work.local.weights
+        changes = dense.difference(work.local.weights, work.shared.weights, names)
+        for update in work.on_their_way:
+            self.add(update, changes, -1)
+        return {
+            name: change
+            for name, change in changes.items()
+            if any(change[part].any() for part in dense.blocks(change.size))
+        }
+
+
+def _quanta_sent(work: Work) -> list[SilentUpdatesMessage]:
+    """A compressing worker's only other update is its last, on leaving."""
+    return cast(list[SilentUpdatesMessage], list(work.on_their_way))
+
+
+def _layout_of(weights: Mapping[str, Array]) -> Layout:
+    return Layout(tuple(TensorSpec(name, a.shape, a.dtype.name) for name, a in weights.items()))
