@@ -1,6 +1,7 @@
 """Parameter averaging: the strategies, an averager for plain arrays, and the driver for jobs."""
 
 from voidps.averaging.averager import ParameterAverager
+from voidps.averaging.driver import AveragingDriver
 from voidps.averaging.strategies import (
     Arithmetic,
     ExponentialMovingAverage,
@@ -14,6 +15,7 @@ from voidps.averaging.strategies import (
 
 __all__ = [
     "Arithmetic",
+    "AveragingDriver",
     "ExponentialMovingAverage",
     "Federated",
     "Momentum",

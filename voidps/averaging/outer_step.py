@@ -1,16 +1,16 @@
 """Moves a result by its strategy, for an averager and for every copy of a job's model alike."""
 
-import ml_dtypes
 import numpy as np
-from numpy.typing import DTypeLike
 
 from voidps.averaging.strategies import Strategy
 from voidps.replica.layout import Array
 
+_LARGEST_BFLOAT16 = (2 - 2**-7) * 2.0**127  # ml_dtypes knows it too, but is slow to import
 
-def largest(dtype: DTypeLike) -> np.floating:
-    """The largest finite value of a floating-point type."""
-    return np.longdouble(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+
+def largest(dtype: str) -> np.floating:
+    """The largest finite value of the floating-point type with this name."""
+    return np.longdouble(_LARGEST_BFLOAT16 if dtype == "bfloat16" else np.finfo(dtype).max)
 
 
 def outer_step(

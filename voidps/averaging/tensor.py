@@ -5,7 +5,6 @@ It goes block by block, so each input is read once and the temporaries stay in t
 
 from collections.abc import Mapping
 
-import ml_dtypes
 import numpy as np
 
 from voidps.averaging.outer_step import largest, outer_step
@@ -25,10 +24,10 @@ class AveragedTensor:
     def __init__(self, index: int, like: Array, strategy: Strategy) -> None:
         self._index = index
         self._strategy = strategy
-        is_float = like.dtype.kind in "fc" or like.dtype == ml_dtypes.bfloat16
+        is_float = like.dtype.kind in "fc" or like.dtype.name == "bfloat16"
         dtype = np.dtype(like.dtype.type if is_float else np.float64)
         self._wide = np.promote_types(dtype, np.float32)
-        self._limit = largest(dtype)
+        self._limit = largest(dtype.name)
         self._shape = like.shape
         self._dtype = dtype
         self._real = np.finfo(self._wide).dtype
@@ -58,6 +57,8 @@ class AveragedTensor:
                 _weighted_sum(pieces, weights, out)
                 out /= total
                 if not self._fits(out):
+                    for owner, array in arrays.items():
+                        self._check_values(owner, array.flat[part])
                     out[:] = self._careful_mean(pieces, weights)
         return mean
 
@@ -86,13 +87,14 @@ class AveragedTensor:
     def _fits(self, block: Array) -> bool:
         return bool(-self._limit <= block.min() <= block.max() <= self._limit)
 
+    def _check_values(self, owner: str, block: Array) -> None:
+        if np.isnan(block).any():
+            raise self._error(owner, "holds NaN")
+        if (np.isfinite(block) & np.isinf(block.astype(self._dtype))).any():
+            raise self._error(owner, f"holds a value too large for {self._dtype}")
+
     def _careful_mean(self, pieces: Mapping[str, Array], weights: Mapping[str, float]) -> Array:
-        """For a block with NaN, an infinity or a sum that overflowed."""
-        for owner, piece in pieces.items():
-            if np.isnan(piece).any():
-                raise self._error(owner, "holds NaN")
-            if (np.isfinite(piece) & (np.abs(piece) > self._limit)).any():
-                raise self._error(owner, f"holds a value too large for {self._dtype}")
+        """For a block with an infinity, or whose sum overflowed."""
         total = sum(weights.values())
         counted = {owner: piece for owner, piece in pieces.items() if weights[owner]}
         first = next(iter(counted.values()))
