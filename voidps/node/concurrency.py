@@ -60,6 +60,7 @@ class Crew:
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="voidps")
         self._is_closed = False
+        self._has_ended = False
 
     def spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         """Run `work` in the background. If it raises, the node fails."""
@@ -72,6 +73,8 @@ class Crew:
 
     async def offload(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Run `function` on a thread. It is never abandoned halfway, even if cancelled."""
+        if self._has_ended:
+            return function(*args)
         loop = asyncio.get_running_loop()
         return await uninterrupted(loop.run_in_executor(self._threads, function, *args))
 
@@ -81,6 +84,7 @@ class Crew:
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks)
+        self._has_ended = True
         self._threads.shutdown()
 
     def _reap(self, task: asyncio.Task[Any]) -> None:

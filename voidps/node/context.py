@@ -32,6 +32,7 @@ class DriverContext:
         self.tasks = tasks
         self._runtime = runtime
         self._driver = driver
+        self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
@@ -95,7 +96,7 @@ class DriverContext:
         self.send(master_id, Finish(stop))
 
     def now(self) -> float:
-        return asyncio.get_running_loop().time()
+        return self._loop.time()
 
     def call_at(self, when: float | None) -> None:
         """Have `on_timer` called at `when`, instead of at any time given earlier."""
@@ -103,7 +104,11 @@ class DriverContext:
             self._timer.cancel()
         self._timer = None
         if when is not None:
-            self._timer = asyncio.get_running_loop().call_at(when, self._fire)
+            self._timer = self._loop.call_at(when, self._fire)
+
+    def wake(self) -> None:
+        """Have `on_timer` called soon, as well as at any time given. Safe on any thread."""
+        self._loop.call_soon_threadsafe(self._fire)
 
     async def offload(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Run work of more than about 20 ms on a thread. The hook still counts as running."""

@@ -217,7 +217,7 @@ class StopJob(VoidMessage):
     """None for an interruption."""
 
 
-NODE_MESSAGES = (
+NODE_MESSAGES: tuple[type[VoidMessage], ...] = (
     Frame,
     *(
         kind

@@ -35,9 +35,7 @@ class Verdict(enum.Enum):
 class Work(Protocol):
     """A worker, as its driver sees it."""
 
-    shared: SharedModel
     local: LocalModel
-    ledger: Ledger
     worker: str
     rank: int
     steps: int
@@ -49,6 +47,12 @@ class Work(Protocol):
     unshared_samples: int
     unshared_seconds: float
     """Time spent between those syncs, which is to say training."""
+
+    @property
+    def shared(self) -> SharedModel: ...
+
+    @property
+    def ledger(self) -> Ledger: ...
 
     @property
     def on_their_way(self) -> Sequence[Update]:
@@ -84,6 +88,9 @@ class Algorithm(ABC):
             self.add(update, weights, 1 / workers)
 
     # On a worker
+
+    def start_afresh(self, work: Work) -> None:  # noqa: B027
+        """A call is ending with nothing unsent, as after entering or a complete update."""
 
     @abstractmethod
     def share(self, work: Work, occasion: Occasion) -> Update | None:

@@ -56,7 +56,9 @@ def difference(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterab
     return changes
 
 
-def require_finite(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterable[str]) -> None:
+def require_finite(
+    new: Mapping[str, Array], old: Mapping[str, Array], names: Iterable[str]
+) -> None:
     """Raise `NonFiniteUpdateError` if `new` has a NaN or an infinity that `old` lacks."""
     for name in names:
         for part in blocks(new[name].size):

@@ -11,18 +11,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from voidps.errors import ConfigurationError
+from voidps.node.tensor_file import dtype_named
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
 _WEIGHT_TYPES = {
     "float16": "float32",
-    ml_dtypes.bfloat16.__name__: "float32",
+    "bfloat16": "float32",
     "float32": "float32",
     "complex64": "float32",
     "float64": "float64",
@@ -43,6 +43,7 @@ class TensorSpec:
     def __post_init__(self) -> None:
         if self.dtype not in _WEIGHT_TYPES and self.dtype not in _WHOLE_TYPES:
             raise ConfigurationError(f"{self.name!r} has the unsupported type {self.dtype}")
+        dtype_named(self.dtype)  # from here on NumPy knows the name
 
     @property
     def is_fractional(self) -> bool:

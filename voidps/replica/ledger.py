@@ -5,6 +5,7 @@ is what keeps a resent update from being applied twice.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from voidps.replica.entries import (
     Closing,
@@ -62,10 +63,12 @@ class Ledger:
 
     @classmethod
     def from_record(cls, record: LedgerRecord) -> "Ledger":
-        return cls(**vars(record) | {"members": {m.worker: m for m in record.members}})
+        fields: dict[str, Any] = vars(record) | {"members": {m.worker: m for m in record.members}}
+        return cls(**fields)
 
     def record(self) -> LedgerRecord:
-        return LedgerRecord(**vars(self) | {"members": tuple(self.members.values())})
+        fields: dict[str, Any] = vars(self) | {"members": tuple(self.members.values())}
+        return LedgerRecord(**fields)
 
     @property
     def live(self) -> list[Member]:
@@ -77,7 +80,7 @@ class Ledger:
 
     @property
     def total_steps(self) -> int:
-        return sum(member.steps for member in self.members.values())
+        return sum(member.steps for member in list(self.members.values()))
 
     def sequence_of(self, worker: str) -> int:
         return self.members[worker].sequence if worker in self.members else 0

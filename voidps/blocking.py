@@ -1,0 +1,202 @@
+"""`ModelParameterServer` without `async` and `await`.
+
+The node gets a loop on a thread of its own, so this also works where a loop is running already, as
+in Jupyter. Subscribers run on that thread, while the caller waits.
+"""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Coroutine, Mapping
+from concurrent.futures import Future
+from types import TracebackType
+from typing import Any, Self, SupportsFloat, TypeVar
+
+from voidps import training
+from voidps.config import VoidConfiguration
+from voidps.replica import AppliedUpdate, ReplicaDriver
+from voidps.replica.layout import Array, Arrays
+from voidps.replica.state_exchange import StateProvider
+from voidps.transport import Transport
+
+__all__ = ["ModelParameterServer"]
+
+_Result = TypeVar("_Result")
+
+
+class _LoopThread:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="voidps-loop", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def run(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        """On Ctrl-C it cancels `work`, and waits for it, so that no write is left half done."""
+        ended: Future[asyncio.Task[_Result]] = Future()
+        tasks: list[asyncio.Task[_Result]] = []
+
+        def begin() -> None:
+            tasks.append(self._loop.create_task(work))
+            tasks[0].add_done_callback(ended.set_result)
+
+        self._loop.call_soon_threadsafe(begin)
+        try:
+            task = ended.result()
+        except BaseException:
+            self._loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            with contextlib.suppress(BaseException):
+                ended.result().exception()
+            raise
+        return task.result()
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+
+    def _serve(self) -> None:
+        with contextlib.closing(self._loop):
+            self._loop.run_forever()
+            self._loop.run_until_complete(self._loop.shutdown_default_executor())
+
+
+class ModelParameterServer:
+    """See `voidps.ModelParameterServer`, whose arguments and methods these are."""
+
+    def __init__(
+        self,
+        config: VoidConfiguration,
+        params: Mapping[str, Array] | None = None,
+        *,
+        buffers: Collection[str] = (),
+        is_master: bool = False,
+        observer: bool = False,
+        resume: bool = False,
+        transport: Transport | None = None,
+    ) -> None:
+        self.config = config
+        self.params = params
+        self._server = training.ModelParameterServer(
+            config,
+            params,
+            buffers=buffers,
+            is_master=is_master,
+            observer=observer,
+            resume=resume,
+            transport=transport,
+        )
+        self._thread: _LoopThread | None = None
+
+    def launch(self) -> None:
+        self._thread = self._thread or _LoopThread()
+        try:
+            self._run(self._server.launch())
+        except BaseException as error:
+            self.__exit__(type(error), error, error.__traceback__)
+            raise
+
+    def shutdown(self) -> None:
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        self.launch()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if (thread := self._thread) is None:
+            return
+        try:
+            thread.run(self._server.__aexit__(kind, error, traceback))
+        finally:
+            self._thread = None
+            thread.stop()
+
+    def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
+        self._run(self._server.sync(samples, iteration, epoch))
+
+    def send_update(
+        self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
+    ) -> None:
+        self._run(self._server.send_update(update, iteration, epoch))
+
+    def finish(self, stop: bool = False) -> dict[str, Any]:
+        return self._run(self._server.finish(stop))
+
+    def snapshot(self) -> Arrays:
+        return self._run(self._server.snapshot())
+
+    def set_trainable(self, names: Collection[str]) -> None:
+        self._server.set_trainable(names)
+
+    def report(self, **figures: SupportsFloat | str) -> None:
+        self._server.report(**figures)
+
+    def add_updates_subscriber(self, subscriber: Callable[[AppliedUpdate], object]) -> None:
+        self._server.add_updates_subscriber(subscriber)
+
+    def get_updates(self) -> list[AppliedUpdate]:
+        return self._read(self._server.get_updates)
+
+    def add_model_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
+        self._server.add_model_params_subscriber(subscriber)
+
+    def add_updater_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
+        self._server.add_updater_params_subscriber(subscriber)
+
+    def set_updater_state_provider(self, provider: StateProvider) -> None:
+        self._server.set_updater_state_provider(provider)
+
+    @property
+    def is_initialized(self) -> bool:
+        return self._server.is_initialized
+
+    @property
+    def driver(self) -> ReplicaDriver:
+        return self._server.driver
+
+    @property
+    def address(self) -> str:
+        return self._server.address
+
+    @property
+    def rank(self) -> int:
+        return self._server.rank
+
+    @property
+    def start_position(self) -> tuple[int, int]:
+        return self._server.start_position
+
+    @property
+    def total_steps(self) -> int:
+        return self._server.total_steps
+
+    @property
+    def should_stop(self) -> bool:
+        return self._server.should_stop
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        return self._read(lambda: self._server.stats)
+
+    def _read(self, function: Callable[[], _Result]) -> _Result:
+        async def read() -> _Result:
+            return function()
+
+        return function() if self._thread and self._thread.is_current else self._run(read())
+
+    def _run(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        if self._thread is not None:
+            return self._thread.run(work)
+        # Outside the block: what needs a running node says so, and the rest still answers.
+        with contextlib.ExitStack() as stack:
+            thread = _LoopThread()
+            stack.callback(thread.stop)
+            return thread.run(work)

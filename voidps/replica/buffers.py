@@ -1,0 +1,56 @@
+"""Buffers are statistics, not weights: fractional ones are averaged, and whole ones copied.
+
+A mean never leaves the range of its values, so a variance stays positive whatever the driver does.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from voidps.replica import dense
+from voidps.replica.layout import Array, Arrays, Layout
+from voidps.replica.model import LocalModel, SharedModel
+
+STEPS_BETWEEN_EXCHANGES = 100
+"""For drivers whose updates are partial. A complete update always takes the buffers along."""
+
+
+def changed(local: LocalModel, shared: SharedModel) -> Arrays:
+    return {
+        name: value.copy()
+        for name, value in local.buffers.items()
+        if not dense.same_bits(value, shared.buffers[name])
+    }
+
+
+def require_finite(values: Mapping[str, Array], shared: SharedModel) -> None:
+    names = (name for name in values if shared.layout.buffers[name].is_fractional)
+    dense.require_finite(values, shared.buffers, names)
+
+
+def blend(layout: Layout, name: str, mean: Array, value: Array, count: int) -> None:
+    """Turn `mean`, of `count - 1` values, into the mean that includes `value`."""
+    if count == 1 or not layout.buffers[name].is_fractional:
+        np.copyto(mean, value)
+        return
+    wide = np.complex128 if mean.dtype.kind == "c" else np.float64
+    for part in dense.blocks(mean.size):
+        old, new = mean[part].astype(wide), value[part].astype(wide)
+        with np.errstate(invalid="ignore"):
+            mean[part] = np.where(
+                np.isfinite(old) & np.isfinite(new), old + (new - old) / count, new
+            )
+
+
+class BufferMean:
+    """The mean of each buffer, over those who changed it."""
+
+    def __init__(self) -> None:
+        self.means: Arrays = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, layout: Layout, values: Mapping[str, Array]) -> None:
+        for name, value in values.items():
+            self._counts[name] += 1
+            blend(layout, name, self.means.setdefault(name, value), value, self._counts[name])

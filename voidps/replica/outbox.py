@@ -1,0 +1,95 @@
+"""A worker's own submissions, from their making until no master can need them again.
+
+One is *on its way* until this worker's copy holds it, and then *retained* until every live worker's
+does, or the budget runs out. A new master may go on from a copy that lacks it; then it is on its
+way once more.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+
+from voidps.replica.entries import Submission, Update
+from voidps.replica.protocol import LARGE, entry_size
+
+
+@dataclass(eq=False)
+class Own:
+    submission: Submission
+    size: int
+    is_sent: bool = False
+    is_held: bool = False
+    index: int = 0
+
+    @property
+    def sequence(self) -> int:
+        return self.submission.progress.sequence
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > LARGE
+
+
+class Outbox:
+    def __init__(self, budget: int) -> None:
+        self.on_their_way: deque[Own] = deque()
+        self.retained: deque[Own] = deque()
+        self.retained_bytes = 0
+        self.last_released = 0
+        """The number of the last submission that has been let go."""
+        self._budget = budget
+
+    @property
+    def updates(self) -> list[Update]:
+        return [own.submission.update for own in self.on_their_way if own.submission.update]
+
+    def add(self, submission: Submission) -> None:
+        self.on_their_way.append(Own(submission, entry_size(submission)))
+
+    def make_room(self) -> None:
+        """Before the next update is made, so that a dense model is not held twice over."""
+        while self.retained_bytes > self._budget:
+            self._release_oldest()
+
+    def find(self, sequence: int) -> Own | None:
+        return next((own for own in self.on_their_way if own.sequence == sequence), None)
+
+    def arrive(self, sequence: int, index: int) -> list[Submission]:
+        """The copy holds all up to `sequence` as of `index`. Gives those that were on their way."""
+        arrived = []
+        while self.on_their_way and self.on_their_way[0].sequence <= sequence:
+            own = self.on_their_way.popleft()
+            own.index = index
+            self.make_room()
+            self.retained.append(own)
+            self.retained_bytes += own.size
+            arrived.append(own.submission)
+        return arrived
+
+    def take_back(self, sequence: int, index: int) -> list[Submission]:
+        """A snapshot at `index` holds only those up to `sequence`. Gives those that it lacks."""
+        lacking = []
+        while self.retained and self.retained[-1].sequence > sequence:
+            own = self.retained.pop()
+            self.retained_bytes -= own.size
+            self.on_their_way.appendleft(Own(own.submission, own.size))
+            lacking.append(own.submission)
+        for own in self.retained:
+            own.index = index
+        return lacking
+
+    def commit(self, index: int) -> None:
+        while self.retained and self.retained[0].index <= index:
+            self._release_oldest()
+
+    def abandon_updates(self) -> None:
+        """Bare positions stay, because the master will still log and echo them."""
+        self.on_their_way = deque(own for own in self.on_their_way if not own.submission.update)
+
+    def unsend(self) -> None:
+        for own in self.on_their_way:
+            own.is_sent = own.is_held = False
+
+    def _release_oldest(self) -> None:
+        own = self.retained.popleft()
+        self.retained_bytes -= own.size
+        self.last_released = own.sequence

@@ -1,0 +1,202 @@
+"""What the master and the copies say to each other. docs/protocol.md tells in which order.
+
+A *term* is one master's reign. Two copies with the same term and index are identical; the same
+index under another term may hold anything.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voidps.replica.entries import ENTRY_TYPES, Entry, Submission, Update
+from voidps.replica.layout import Arrays, Layout
+from voidps.replica.ledger import LedgerRecord
+from voidps.wire import VoidMessage, message_bytes
+
+ENTRY_OVERHEAD = 1024
+"""About what the objects of one entry take, beside its arrays."""
+
+LARGE = 4 << 20
+"""An update of more bytes than this waits for its turn."""
+
+Outgoing = list[tuple[list[str], VoidMessage]]
+
+
+def entry_size(entry: Entry | Update | None) -> int:
+    return ENTRY_OVERHEAD + message_bytes(entry)
+
+
+@dataclass(frozen=True, order=True)
+class Position:
+    term: int
+    master: str
+    index: int
+
+    @property
+    def reign(self) -> tuple[int, str]:
+        return self.term, self.master
+
+
+@dataclass(frozen=True)
+class Greeting(VoidMessage):
+    layout: Layout | None
+    """None from an observer that has no model yet."""
+    position: Position | None
+    """None until it has had a copy of the job's model."""
+    offers_state: bool = False
+
+
+# The log, from the master
+
+
+@dataclass(frozen=True)
+class Continue(VoidMessage):
+    """The reader's copy lies on this log, and entries follow from there."""
+
+
+@dataclass(frozen=True)
+class Append(VoidMessage):
+    index: int
+    committed: int
+    """Every live worker has folded the entries up to this index."""
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Echo(VoidMessage):
+    """Stands for an entry that is the reader's own submission."""
+
+    index: int
+    committed: int
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Held(VoidMessage):
+    sequence: int
+
+
+@dataclass(frozen=True)
+class Rejected(VoidMessage):
+    sequence: int
+    fault: str | None
+    """None if it was merely dropped, as one that missed its round is."""
+
+
+# From a copy
+
+
+@dataclass(frozen=True)
+class Submit(VoidMessage):
+    folded: int
+    submission: Submission
+
+
+@dataclass(frozen=True)
+class Ack(VoidMessage):
+    folded: int
+
+
+@dataclass(frozen=True)
+class HandIn(VoidMessage):
+    part: int
+    update: Update | None
+    buffers: Arrays = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class FinalChecksum(VoidMessage):
+    checksum: str
+
+
+# Large updates, one at a time
+
+
+@dataclass(frozen=True)
+class TurnWanted(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class TurnGiven(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class TurnOver(VoidMessage):
+    pass
+
+
+# Moving a set of arrays, in either direction. The receiver asks for each part.
+
+
+@dataclass(frozen=True)
+class ArrayForm:
+    dtype: str
+    shape: tuple[int, ...]
+    checksum: str
+
+
+@dataclass(frozen=True)
+class Offer(VoidMessage):
+    number: int
+    arrays: dict[str, ArrayForm]
+
+
+@dataclass(frozen=True)
+class PartWanted(VoidMessage):
+    number: int
+    spans: tuple[tuple[str, int, int], ...]
+    """Array, first byte, end."""
+
+
+@dataclass(frozen=True)
+class Part(VoidMessage):
+    number: int
+    data: np.ndarray
+
+
+@dataclass(frozen=True)
+class Taken(VoidMessage):
+    number: int
+
+
+@dataclass(frozen=True)
+class SnapshotHeader:
+    position: Position
+    layout: Layout
+    ledger: LedgerRecord
+
+
+@dataclass(frozen=True)
+class SnapshotOffer(Offer):
+    header: SnapshotHeader
+
+
+@dataclass(frozen=True)
+class SnapshotWanted(VoidMessage):
+    pass
+
+
+# An optimizer's state, from a live worker to a joiner, by way of the master
+
+
+@dataclass(frozen=True)
+class StateWanted(VoidMessage):
+    pass
+
+
+@dataclass(frozen=True)
+class Relay(VoidMessage):
+    worker: str
+    """To the master, whom it is for; from the master, whom it is from."""
+    message: StateWanted | Offer | PartWanted | Part | Taken | None
+    """None if nobody has a state to give."""
+
+
+REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
+    *ENTRY_TYPES,
+    *(Greeting, Continue, Append, Echo, Held, Rejected, Submit, Ack, HandIn, FinalChecksum),
+    *(TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
+    *(SnapshotOffer, SnapshotWanted, StateWanted, Relay),
+)

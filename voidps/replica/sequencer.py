@@ -1,0 +1,109 @@
+"""What goes into the log, and in which order. It exists once the master has its copy.
+
+Each worker's submissions are numbered. One whose number is not above the last that the ledger, or
+the driver's holdings, have from that worker is a repeat. Holdings are not in the log, so workers
+keep them, and a new master is sent them again.
+"""
+
+from collections.abc import Callable
+
+from voidps.errors import NonFiniteUpdateError, ProtocolError
+from voidps.replica import buffers, dense
+from voidps.replica.algorithm import Algorithm, Verdict
+from voidps.replica.copy import Copy
+from voidps.replica.entries import Closing, Entry, Progress, Publication, Submission, Update
+from voidps.replica.layout import Arrays
+from voidps.replica.protocol import HandIn, Held, Outgoing, Rejected
+
+
+class Sequencer:
+    def __init__(
+        self, copy: Copy, algorithm: Algorithm, on_logged: Callable[[Entry], None], out: Outgoing
+    ) -> None:
+        self.is_closed = copy.ledger.is_ended
+        """After the closing entry the model no longer changes."""
+        self._copy = copy
+        self._algorithm = algorithm
+        self._on_logged = on_logged
+        self._out = out
+        self._held: dict[str, Progress] = {}
+        self._held_buffers = buffers.BufferMean()
+        self._parts: dict[str, int] = {}
+        self._handed_buffers = buffers.BufferMean()
+
+    @property
+    def has_hand_ins(self) -> bool:
+        return bool(self._parts)
+
+    def log(self, entry: Entry) -> None:
+        self._copy.fold(entry, self._algorithm)
+        self._on_logged(entry)
+
+    def submit(self, worker: str, submission: Submission, now: float) -> None:
+        progress = submission.progress
+        if self.is_closed or self.is_repeat(worker, progress.sequence):
+            return
+        try:
+            if progress.worker != worker:
+                raise ProtocolError("a submission bears another worker's name")
+            self._check(submission.update, submission.buffers)
+        except ProtocolError as error:
+            self._out.append(([worker], Rejected(progress.sequence, str(error))))
+            raise
+        # A later number in the ledger would pass off what is still held as applied.
+        verdict = Verdict.HOLD if worker in self._held else Verdict.LOG
+        if submission.update is not None:
+            verdict = self._gather(worker, submission.update, now)
+        if verdict is Verdict.LOG:
+            self.log(submission)
+        elif verdict is Verdict.HOLD:
+            self._held[worker] = progress
+            self._held_buffers.add(self._copy.shared.layout, submission.buffers)
+            self._out.append(([worker], Held(progress.sequence)))
+        else:
+            self._out.append(([worker], Rejected(progress.sequence, None)))
+
+    def is_repeat(self, worker: str, sequence: int) -> bool:
+        if worker in self._held and sequence <= self._held[worker].sequence:
+            self._out.append(([worker], Held(sequence)))
+            return True
+        return sequence <= self._copy.ledger.sequence_of(worker)
+
+    def hand_in(self, worker: str, part: HandIn, now: float) -> None:
+        if self.is_closed or part.part <= self._parts.get(worker, -1):
+            return
+        self._check(part.update, part.buffers)
+        self._parts[worker] = part.part
+        self._handed_buffers.add(self._copy.shared.layout, part.buffers)
+        if part.update is not None and self._gather(worker, part.update, now) is Verdict.LOG:
+            raise ProtocolError("the driver must hold what is handed in at the end")
+
+    def publish(self, now: float) -> None:
+        copy = self._copy
+        if self.is_closed:
+            return
+        if (update := self._algorithm.publish(copy.shared, copy.ledger, now, False)) is not None:
+            self.log(Publication(tuple(self._held.values()), update, self._held_buffers.means))
+            self._held, self._held_buffers = {}, buffers.BufferMean()
+
+    def close(self, now: float) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
+        update = self._algorithm.publish(self._copy.shared, self._copy.ledger, now, True)
+        means = self._handed_buffers.means | self._held_buffers.means
+        self.log(Closing(tuple(self._held.values()), update, means))
+
+    def _gather(self, worker: str, update: Update, now: float) -> Verdict:
+        copy = self._copy
+        return self._algorithm.gather(update, copy.ledger.members[worker], copy.shared, now)
+
+    def _check(self, update: Update | None, values: Arrays) -> None:
+        shared = self._copy.shared
+        if update is not None:
+            self._algorithm.check(update, shared.layout)
+        dense.check_fit(values, shared.layout.buffers)
+        try:
+            buffers.require_finite(values, shared)
+        except NonFiniteUpdateError:
+            raise ProtocolError("an update's buffers hold NaN or infinity") from None

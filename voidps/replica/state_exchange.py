@@ -1,0 +1,92 @@
+"""An optimizer's state on its way from a live worker to a joiner. The master only relays it."""
+
+import itertools
+import logging
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from voidps.replica.layout import Array, Arrays
+from voidps.replica.ledger import Ledger
+from voidps.replica.protocol import Offer, Outgoing, Part, PartWanted, Relay, StateWanted, Taken
+from voidps.replica.transfer import Download, cut_part, forms_of
+
+logger = logging.getLogger("voidps")
+
+StateProvider = Callable[[], Mapping[str, Array]]
+
+
+class StateExchange:
+    def __init__(self, out: Outgoing) -> None:
+        self.provider: StateProvider | None = None
+        self.received: Arrays | None = None
+        self.is_fetching = False
+        self.messages = 0
+        """How many have come for the fetch, by which a stalled one can be told."""
+        self.askers: list[str] = []
+        self._out = out
+        self._offered: dict[str, Arrays] = {}
+        self._download: Download | None = None
+        self._numbers = itertools.count(1)
+
+    def fetch(self) -> None:
+        self.is_fetching = True
+        self._out.append(([], StateWanted()))
+
+    def give_up(self) -> None:
+        self.is_fetching, self._download = False, None
+
+    def link_lost(self) -> None:
+        self.give_up()
+        self.askers.clear()
+        self._offered.clear()
+
+    def serve(self, ledger: Ledger) -> None:
+        """Between two steps, when the state is whole. Joiners that ask together share one copy."""
+        for name in list(self._offered):
+            if name in ledger.members and not ledger.members[name].is_live:
+                del self._offered[name]
+        if not self.askers:
+            return
+        askers, self.askers = self.askers, []
+        state = self._provide()
+        offer = Offer(next(self._numbers), forms_of(state)) if state else None
+        for asker in askers:
+            self._offered[asker] = state
+            self._out.append(([], Relay(asker, offer)))
+
+    def receive(self, relay: Relay) -> None:
+        sender = relay.worker
+        match message := relay.message:
+            case StateWanted():
+                self.askers.append(sender)
+            case PartWanted() if sender in self._offered:
+                self._out.append(([], Relay(sender, cut_part(self._offered[sender], message))))
+            case Taken():
+                self._offered.pop(sender, None)
+            case Offer() if self.is_fetching:
+                self._download = Download(message, {})
+                self._continue(sender, self._download)
+            case Offer():
+                self._out.append(([], Relay(sender, Taken(message.number))))
+            case Part() if self._download is not None:
+                self._download.take(message)
+                self._continue(sender, self._download)
+            case None:
+                self.give_up()
+
+    def _continue(self, donor: str, download: Download) -> None:
+        self.messages += 1
+        self._out += [([], Relay(donor, wanted)) for wanted in download.requests()]
+        if download.is_complete:
+            self._out.append(([], Relay(donor, Taken(download.offer.number))))
+            self.received = download.arrays
+            self.give_up()
+
+    def _provide(self) -> Arrays:
+        try:
+            state = self.provider() if self.provider else {}
+            return {name: np.array(value, order="C") for name, value in state.items()}
+        except Exception:
+            logger.exception("the updater-state provider failed; the joiner starts without")
+            return {}

@@ -1,0 +1,47 @@
+"""Checking what a caller hands to `ModelParameterServer`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
+from voidps.node import TrainerProvider
+from voidps.replica import LocalModel, ReplicaDriver
+from voidps.replica.layout import Array
+
+
+def replica_driver(config: VoidConfiguration) -> ReplicaDriver:
+    for driver in TrainerProvider.from_config(config).drivers:
+        if isinstance(driver, ReplicaDriver):
+            return driver
+    raise config.error_at(
+        "drivers", cause="has none that shares a model, as gradient_sharing and averaging do"
+    )
+
+
+def subtract_update(local: LocalModel, update: Mapping[str, Array] | Array) -> None:
+    """`params -= update`, or an error before anything has changed."""
+    params = local.params
+    if not isinstance(update, Mapping):
+        update = _split(local, np.asarray(update))
+    for name, value in update.items():
+        if name not in params:
+            raise ConfigurationError(f"the update has {name!r}, which params does not hold")
+        target, value = params[name], np.asarray(value)
+        if value.shape != target.shape or not np.can_cast(value.dtype, target.dtype, "same_kind"):
+            raise ConfigurationError(
+                f"the update's {name!r} is {value.dtype} {value.shape}, "
+                f"and the parameter is {target.dtype} {target.shape}"
+            )
+    for name, value in update.items():
+        np.subtract(params[name], value, out=params[name])
+
+
+def _split(local: LocalModel, flat: Array) -> dict[str, Array]:
+    weights = {name: a for name, a in local.params.items() if name in local.layout.weights}
+    sizes = [array.size for array in weights.values()]
+    if flat.size != sum(sizes):
+        raise ConfigurationError(f"the update has {flat.size} values for {sum(sizes)} weights")
+    pieces = np.split(flat.reshape(-1), np.cumsum(sizes)[:-1])
+    return {n: piece.reshape(weights[n].shape) for n, piece in zip(weights, pieces, strict=True)}

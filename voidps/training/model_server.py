@@ -1,0 +1,292 @@
+"""`ModelParameterServer`: named arrays, kept in step with a job."""
+
+import contextlib
+import logging
+import operator
+from collections.abc import Callable, Collection, Mapping
+from types import TracebackType
+from typing import Any, Self, SupportsFloat
+
+import numpy as np
+
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError, VoidError
+from voidps.node import NodeRole, VoidParameterServer
+from voidps.replica import AppliedUpdate, LocalModel, ReplicaDriver, SharedModel
+from voidps.replica.layout import Array, Arrays
+from voidps.replica.session import Session
+from voidps.replica.state_exchange import StateProvider
+from voidps.replica.trainee import Trainee
+from voidps.training.arguments import replica_driver, subtract_update
+from voidps.transport import Transport
+
+logger = logging.getLogger("voidps")
+
+
+class ModelParameterServer:
+    """A worker that trains `params`; or, with `is_master` or `observer`, a node that follows them.
+
+    `params` maps names to NumPy arrays. voidps writes to them, and on a worker calls subscribers,
+    only inside its own calls, and a write completes even if the call is cancelled. `buffers` names
+    arrays that are statistics; whole-number arrays always count as such.
+
+    A master's `params`, if it has any, are the job's first model; otherwise the first worker's are.
+    With `resume`, a master continues the run in `config.output`.
+    """
+
+    def __init__(
+        self,
+        config: VoidConfiguration,
+        params: Mapping[str, Array] | None = None,
+        *,
+        buffers: Collection[str] = (),
+        is_master: bool = False,
+        observer: bool = False,
+        resume: bool = False,
+        transport: Transport | None = None,
+    ) -> None:
+        if params is None and not (is_master or observer):
+            raise ConfigurationError("a worker needs params: a mapping of names to NumPy arrays")
+        self.config = config
+        self.params = params
+        self._trains = not (is_master or observer)
+        self._local = None if params is None else LocalModel(params, buffers)
+        self._driver = replica_driver(config)
+        self._driver.is_observer = observer
+        self._driver.local = self._local if self._trains else None
+        role = NodeRole.MASTER if is_master else NodeRole.WORKER
+        self._node = VoidParameterServer(
+            config, role, transport=transport, resume=resume, observer=observer
+        )
+        self._node.set_training_driver(self._driver)
+        self._hosted_master: VoidParameterServer | None = None
+        self._state_subscribers: list[Callable[[Arrays], object]] = []
+        self._session: Session | None = None
+        self._nodes: contextlib.AsyncExitStack | None = None
+        self._ending: dict[str, Any] | None = None
+
+    # Joining and leaving
+
+    async def launch(self) -> None:
+        """Join. A worker waits until training starts, and `params` become the job's model."""
+        if self._nodes is not None:
+            return
+        async with contextlib.AsyncExitStack() as nodes:
+            if self._trains and self.config.hosts_master:
+                master = VoidParameterServer(self.config, NodeRole.MASTER)
+                self._hosted_master = await nodes.enter_async_context(master)
+            if self._node.role is NodeRole.MASTER and (local := self._local):
+                self._driver.first_model = SharedModel.of(local.layout, local.params, copy=True)
+            await nodes.enter_async_context(self._node)
+            if isinstance(self._driver.side, Trainee):
+                self._session = Session(self._driver, self._driver.side)
+                if state := await self._session.enter(bool(self._state_subscribers)):
+                    for subscriber in self._state_subscribers:
+                        subscriber(state)
+            self._nodes = nodes.pop_all()
+
+    async def shutdown(self) -> None:
+        """Leave. A worker first hands in what is unsent; the job goes on without it."""
+        await self.__aexit__(None, None, None)
+
+    async def __aenter__(self) -> Self:
+        await self.launch()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """After an exception the step may be half done, so nothing more is handed in."""
+        nodes, self._nodes = self._nodes, None
+        if nodes is None:
+            return
+        if kind is not None:
+            await nodes.__aexit__(kind, error, traceback)
+            return
+        async with nodes:
+            if self._session is not None and self._ending is None:
+                await self._leave(self._session)
+
+    async def _leave(self, session: Session) -> None:
+        try:
+            self._driver.context.check()
+        except VoidError:
+            return  # the job is out of reach, so there is nobody to hand anything to
+        try:
+            await session.leave()
+        except NonFiniteUpdateError as error:
+            logger.warning("%s", error)
+            await session.leave()
+        if self._hosted_master is not None:
+            # The job's master lives in this process, so it has to stay for the others.
+            await self._finish_as_worker(session, stop=False)
+
+    async def finish(self, stop: bool = False) -> dict[str, Any]:
+        """Wait for the job's end. `params` are then the final model.
+
+        With `stop`, every worker's `should_stop` turns true. The master returns what summary.json
+        holds, whatever the outcome; others just the outcome.
+        """
+        if self._ending is None:
+            self._require_launched()
+            if self._session is not None:
+                self._ending = await self._finish_as_worker(self._session, stop)
+            else:
+                self._ending = await self._finish_as_follower()
+        return self._ending
+
+    async def _finish_as_worker(self, session: Session, stop: bool) -> dict[str, Any]:
+        await session.finish(stop)
+        ending = await self._node.finish(stop)
+        return await self._hosted_master.finish() if self._hosted_master else ending
+
+    async def _finish_as_follower(self) -> dict[str, Any]:
+        if self._driver.is_observer:
+            self._driver.bypass_mode = False
+            await self._driver.context.wait(lambda: self._is_ended)
+        ending = await self._node.finish()
+        if self._local is not None and self._is_ended:
+            for name, array in self._driver.model_arrays().items():
+                if name in self._local.params:
+                    np.copyto(self._local.params[name], array)
+        return ending
+
+    # Training
+
+    async def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
+        """Share the progress in `params`, and take in the others'.
+
+        `samples` is how many this step saw. The position is logged for `start_position`; by default
+        `iteration` counts this rank's syncs. Raises `NonFiniteUpdateError` if the step spoilt a
+        weight, after undoing it.
+        """
+        session = self._training_session()
+        position = None if iteration is None else _count("iteration", iteration)
+        await session.sync(_count("samples", samples), position, _count("epoch", epoch))
+
+    async def send_update(
+        self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
+    ) -> None:
+        """`params -= update`, then `sync`. A bare array covers all weights, flat and in order."""
+        subtract_update(self._training_session().trainee.local, update)
+        await self.sync(iteration=iteration, epoch=epoch)
+
+    def set_trainable(self, names: Collection[str]) -> None:
+        """Look for progress only in these weights from now on. Others still follow the job."""
+        if self._local is None:
+            raise ConfigurationError("this node has no params")
+        self._local.set_trainable(names)
+
+    def report(self, **figures: SupportsFloat | str) -> None:
+        """Publish figures, such as `loss=0.3`, to the status and the metrics."""
+        self._node.report(**figures)
+
+    async def snapshot(self) -> Arrays:
+        """A consistent copy of the shared model; on a worker, as of its last call."""
+        if self._driver.side is None:
+            self._require_launched()
+        side, context = self._driver.side, self._driver.context
+        await context.wait(lambda: side and side.copy)
+        async with context.exclusive():
+            return await context.offload(_copy_of_model, self._driver)
+
+    # Watching
+
+    def add_updates_subscriber(self, subscriber: Callable[[AppliedUpdate], object]) -> None:
+        """Have it called with each update that this copy applies. A snapshot skips some."""
+        self._driver.observation.update_subscribers.append(subscriber)
+
+    def get_updates(self) -> list[AppliedUpdate]:
+        """With no subscriber: the latest updates applied since the last call, up to 16 MiB."""
+        return self._driver.observation.take_backlog()
+
+    def add_model_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
+        """Have it called with a copy of the shared model whenever a whole one has been taken in."""
+        driver = self._driver
+        driver.observation.model_subscribers.append(lambda: subscriber(_copy_of_model(driver)))
+
+    def add_updater_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
+        """Before `launch`: have it called with a live worker's updater state, if one has any."""
+        self._state_subscribers.append(subscriber)
+
+    def set_updater_state_provider(self, provider: StateProvider) -> None:
+        """Before `launch`: `provider()` gives this worker's optimizer state, for a joiner."""
+        if self._nodes is not None:
+            raise ConfigurationError("the updater-state provider is set before launch()")
+        self._driver.state_provider = provider
+
+    @property
+    def is_initialized(self) -> bool:
+        return self._nodes is not None
+
+    @property
+    def driver(self) -> ReplicaDriver:
+        return self._driver
+
+    @property
+    def address(self) -> str:
+        """The master's `host:port`, with the real port."""
+        return self._node.address
+
+    @property
+    def rank(self) -> int:
+        if (rank := self._node.rank) is None:
+            raise ConfigurationError("only a worker has a rank")
+        return rank
+
+    @property
+    def start_position(self) -> tuple[int, int]:
+        """The (iteration, epoch) that had been logged for this rank when it joined."""
+        return self._session.start_position if self._session else (0, 0)
+
+    @property
+    def total_steps(self) -> int:
+        """The syncs of the whole job, as far as this node knows of them."""
+        if self._session is not None:
+            trainee = self._session.trainee
+            logged = trainee.member.steps if trainee.member else 0
+            return trainee.ledger.total_steps - logged + trainee.steps
+        side = self._driver.side
+        return side.copy.ledger.total_steps if side and side.copy else 0
+
+    @property
+    def should_stop(self) -> bool:
+        """Whether a worker has called `finish(stop=True)`, or the job has ended."""
+        side = self._driver.side
+        return bool(side and side.copy and side.copy.ledger.should_stop) or self._is_ended
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """This node's figures. The master's also hold the job's, as `voidps status` shows them."""
+        return self._node.stats
+
+    @property
+    def _is_ended(self) -> bool:
+        side = self._driver.side
+        return bool(side and side.copy and side.copy.ledger.is_ended)
+
+    def _require_launched(self) -> None:
+        if self._nodes is None:
+            raise VoidError("the server is not running: use `async with`, or call launch()")
+
+    def _training_session(self) -> Session:
+        self._require_launched()
+        if self._session is None:
+            raise ConfigurationError("only a worker trains; a master or an observer cannot")
+        if self._ending is not None:
+            raise JobFinishedError("this worker has finished")
+        return self._session
+
+
+def _copy_of_model(driver: ReplicaDriver) -> Arrays:
+    return {name: array.copy() for name, array in driver.model_arrays().items()}
+
+
+def _count(name: str, value: Any) -> int:
+    with contextlib.suppress(TypeError):
+        if 0 <= (count := operator.index(value)) < 2**63:
+            return count
+    raise ConfigurationError(f"{name} must be a whole number, 0 or more, not {value!r}")
