@@ -23,6 +23,7 @@ from benchmarks.ray_peer import ROOT, call_with_ray
 from voidps.config import VoidConfiguration
 from voidps.node import BaseTrainer, NodeRole, VoidParameterServer
 from voidps.transport import LinkSettings, ZmqTransport
+from voidps.transport.packets import MAX_CHUNK_BYTES
 from voidps.wire import TrainingMessage
 
 SMALL, BULK = 64, 100_000_000
@@ -127,6 +128,32 @@ class ZmqEcho:
         return await median_seconds(call, size)
 
 
+class ZmqChunks:
+    """Bare pyzmq, with no links: blocking sockets, uncopied chunks, and one copy to join them."""
+
+    async def serve(self, size):
+        peer = zmq.Context().socket(zmq.DEALER)
+        peer.rcvhwm = 4
+        print(f"127.0.0.1:{peer.bind_to_random_port('tcp://127.0.0.1')}", flush=True)
+        while True:
+            whole = np.empty(size, np.uint8).data
+            for start in range(0, size, MAX_CHUNK_BYTES):
+                whole[start : start + MAX_CHUNK_BYTES] = peer.recv(copy=False).buffer
+            del whole
+            peer.send(b"%d" % size)
+
+    async def measure(self, address, size):
+        peer = zmq.Context().socket(zmq.DEALER)
+        peer.connect(f"tcp://{address}")
+
+        async def call(data):
+            for start in range(0, size, MAX_CHUNK_BYTES):
+                peer.send(data[start : start + MAX_CHUNK_BYTES], copy=False)
+            return int(peer.recv())
+
+        return await median_seconds(call, size)
+
+
 class PlainSocket:
     """`sendall`, and `recv_into` a new array for each message, as a node's caller gets."""
 
@@ -218,7 +245,7 @@ def requests(rounds, with_ray):
 
 def bulk(rounds):
     print(f"{BULK / 1e6:g} MB one way")
-    contenders = [Nodes, Links, EncryptedLinks, PlainSocket, PlainSocketOneBuffer]
+    contenders = [Nodes, Links, EncryptedLinks, ZmqChunks, PlainSocket, PlainSocketOneBuffer]
     times = compare(contenders, BULK, rounds)
     for peer in "PlainSocket", "PlainSocketOneBuffer":
         print(f"rate, nodes / {peer}: {times[peer] / times['Nodes']:.2f} (target: at least 0.9)")

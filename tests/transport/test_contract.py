@@ -95,6 +95,8 @@ async def test_acknowledgements_do_not_wait_for_a_heartbeat_when_it_matters(worl
 @on_both
 async def test_a_small_message_costs_one_small_packet(world):
     dialled, accepted = await world.pair(failure_timeout=5000)
+    dialled.send([])  # with this, the credit that trust gave is announced
+    await accepted.receive()
     before = dialled.bytes_sent + accepted.bytes_sent
     for _ in range(20):
         for sender, receiver in (dialled, accepted), (accepted, dialled):

@@ -17,6 +17,7 @@ def now():
 @in_memory
 async def test_a_lost_acknowledgement_repeats_nothing(world):
     dialled, accepted = await world.pair()
+    await asyncio.sleep(1)
     dialled.send([b"one"])
     draining = asyncio.create_task(dialled.drain())
     assert await read(accepted) == [b"one"]

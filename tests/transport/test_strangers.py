@@ -41,7 +41,7 @@ async def test_bytes_that_are_not_zeromq(world):
 @on_sockets
 async def test_zeromq_messages_that_are_not_packets(world):
     links = await world.pair()
-    strays = [[b""], [GARBAGE], [b"\1"] * 50, message_claiming(1).encode(), [bytes(2 << 20)]]
+    strays = [[b""], [GARBAGE], [b"\1"] * 50, message_claiming(1).encode(), [bytes(5 << 20)]]
     for count, frames in enumerate(strays, 1):
         async with dealer(world.address, reconnect_ivl=-1) as socket:
             await socket.send_multipart(frames)

@@ -6,6 +6,7 @@ import threading
 
 import psutil
 import pytest
+import zmq
 
 from tests.transport.proxy import Proxy
 from voidps.transport import LinkSettings, MemoryNetwork, ZmqTransport, run_simulated
@@ -78,6 +79,7 @@ class ZmqWorld(World):
         return ZmqTransport()
 
     def run(self, story):
+        zmq.Frame(bytes(1 << 20), copy=False)  # starts pyzmq's own thread, which never ends
         before = self._resources()
         asyncio.run(self.play(story))
         if not self._resources() <= before:

@@ -9,7 +9,7 @@ from voidps.errors import ProtocolError
 from voidps.transport.base import Buffer
 
 LINK_VERSION = 1
-MAX_CHUNK_BYTES = 1 << 20
+MAX_CHUNK_BYTES = 4 << 20
 MAX_PACKET_BYTES = MAX_CHUNK_BYTES + 1024
 NO_TOKEN = bytes(8)
 

@@ -22,7 +22,7 @@ import zmq
 Socket = zmq.Socket[bytes]
 
 _EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
-_READS_PER_TURN = 8
+_READING_PER_SOCKET = 0.001  # seconds; then the others, and whoever waits for the lock, get a turn
 _LONGEST_SLEEP = 60.0
 _STAND_BY = 0.005
 
@@ -178,11 +178,13 @@ class Pump:
             elif key.data in self._readers:
                 self._pending[key.data] = None
         for zmq_socket in list(self._pending):
-            for _ in range(_READS_PER_TURN):
-                if not is_readable(zmq_socket):
-                    self._pending.pop(zmq_socket, None)
-                    break
+            until = time.monotonic() + _READING_PER_SOCKET
+            while is_readable(zmq_socket):
                 self._readers[zmq_socket][1]()
+                if time.monotonic() > until:
+                    break
+            else:
+                self._pending.pop(zmq_socket, None)
 
     def _release_everything(self) -> None:
         with self._lock:

@@ -16,6 +16,8 @@ from voidps.transport.packets import MAX_PACKET_BYTES
 from voidps.transport.pump import Pump, Socket, is_readable
 
 _GOODBYE_LINGER = 1.0
+# Sending without a copy goes through a thread of pyzmq's, which costs more than copying less.
+_UNCOPIED_BYTES = 1 << 20
 _NOBLOCK = int(zmq.NOBLOCK)
 _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
 _MOST_FRAMES_KEPT = 3  # one more than a packet has
@@ -76,7 +78,7 @@ class _Socket:
         try:
             for frame in frames[:-1]:
                 self._socket.send(frame, _MORE)
-            self._socket.send(frames[-1], _NOBLOCK)
+            self._socket.send(frames[-1], _NOBLOCK, copy=len(frames[-1]) < _UNCOPIED_BYTES)
         except zmq.ZMQError as error:
             if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
                 raise

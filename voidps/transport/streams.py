@@ -16,7 +16,7 @@ from voidps.wire.codec import MAX_FRAMES
 
 MAX_MESSAGE_BYTES = 64 << 30
 UNTRUSTED_MESSAGE_BYTES = 8 << 20
-WINDOW_BYTES = 4 << 20
+WINDOW_BYTES = 16 << 20
 
 _FRAME_COST = 256  # what Python needs to hold even an empty frame
 _SMALL_BYTES = 1 << 16
