@@ -108,7 +108,9 @@ def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
 
 def test_so_does_a_shard_that_only_the_master_has_lost():
     policy = running(shards=1)
-    said, *stops = policy.exited(MASTER, Exit(1, "it fell silent", "failed", summary={"lost_shard": 0}), 0)
+    said, *stops = policy.exited(
+        MASTER, Exit(1, "it fell silent", "failed", summary={"lost_shard": 0}), 0
+    )
     assert "shard 0 died (it fell silent)" in said.text
     assert stops == [Stop(node, Urgency.KILL) for node in (SHARD, FIRST, SECOND)]
 

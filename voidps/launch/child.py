@@ -38,7 +38,7 @@ class Child(asyncio.SubprocessProtocol):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if captured else None,
             stderr=subprocess.STDOUT if captured else None,
-            start_new_session=True,  # Ctrl-C reaches only the launcher, which stops nodes in order
+            process_group=0,  # Ctrl-C reaches only the launcher, which stops nodes in order
         )
         try:
             await self._ended.wait()

@@ -9,6 +9,7 @@ from typing import Any
 from voidps.config import VoidConfiguration
 from voidps.launch import preflight, run_folder
 from voidps.launch.backend import Backend
+from voidps.launch.master_link import dialling_quietly
 from voidps.launch.nodes import Exit, Node
 from voidps.launch.policy import Verdict
 from voidps.launch.supervisor import Observer, Supervisor
@@ -36,4 +37,5 @@ def launch(
 async def _supervise(supervisor: Supervisor) -> Verdict:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, supervisor.interrupt)
-    return await supervisor.run()
+    with dialling_quietly():
+        return await supervisor.run()

@@ -29,7 +29,7 @@ def main() -> int:
     child = os.posix_spawn(
         command[0], command, os.environ, file_actions=[no_input], setsigdef=[signal.SIGINT]
     )
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: _send(child, number))
     signal.signal(KILL_REQUEST, lambda *_: _send(child, signal.SIGKILL))
     abandoned = threading.Event()

@@ -3,7 +3,8 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from voidps.config import VoidConfiguration
@@ -63,6 +64,18 @@ class MasterLink:
         await job.script_exited(notice.rank, notice.code, restarting=notice.restarting)
         if notice.restarting:
             self._on_heard(notice, is_over(await job.status()))
+
+
+@contextlib.contextmanager
+def dialling_quietly() -> Iterator[None]:
+    """A launcher also dials masters whose job has ended. Waiting for those is no news."""
+    logger = logging.getLogger("voidps")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def is_over(status: dict[str, Any]) -> bool:

@@ -10,6 +10,7 @@ from voidps.config import VoidConfiguration
 from voidps.errors import VoidError
 from voidps.launch import nodes
 from voidps.launch.child import Child, Urgency
+from voidps.launch.master_link import dialling_quietly
 from voidps.launch.nodes import Exit
 from voidps.node import JobControl
 
@@ -39,7 +40,7 @@ async def run_script(config: VoidConfiguration) -> Exit:
     if signals:
         # Taking a machine away is no failure of the job.
         return Exit(nodes.EXIT_CODES["interrupted"], outcome="interrupted")
-    with contextlib.suppress(VoidError):
+    with contextlib.suppress(VoidError), dialling_quietly():
         async with JobControl(config.replace(connect_timeout=_NOTICE_SECONDS)) as job:
             await job.script_exited(None, code, token=config.launch_token)
     if code == 0:

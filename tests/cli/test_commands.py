@@ -1,0 +1,102 @@
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from voidps.cli import main, status
+
+
+@pytest.fixture
+def voidps(tmp_path, monkeypatch, capsys):
+    """Runs a command in this process, and returns its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["voidps", *arguments])
+        with pytest.raises(SystemExit) as caught:
+            main()
+        return caught.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_help_and_import_load_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "voidps", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert {"voidps", "typer"} <= loaded
+    assert not loaded & {"numba", "torch", "ray"}
+    for name in ("init", "check", "run", "node", "word2vec", "status", "keygen"):
+        assert f"\n  {name} " in result.stdout
+
+
+def test_init_overwrites_nothing(voidps, tmp_path):
+    (tmp_path / "train.py").write_text("mine")
+    code, _, errors = voidps("init", ".")
+    assert (code, errors) == (2, "error: will not overwrite train.py\n")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+    assert voidps("init", "train.py")[0] == 2
+
+
+def test_keygen_writes_a_private_secret_once(voidps, tmp_path):
+    code, output, _ = voidps("keygen", "key")
+    secret = (tmp_path / "key").read_text().strip()
+    assert (code, (tmp_path / "key").stat().st_mode & 0o777) == (0, 0o600)
+    assert len(secret) >= 43
+    assert secret not in output
+    assert voidps("keygen", "key")[0] == voidps("keygen", "no/key")[0] == 2
+    assert (tmp_path / "key").read_text().strip() == secret
+
+
+def test_check_prints_the_resolved_job_without_its_secret(voidps, tmp_path, monkeypatch):
+    monkeypatch.setenv("VOIDPS_SECRET", "hunter2")
+    assert voidps("init", "a/b")[0] == 0
+    code, output, _ = voidps("check", "a/b/job.yaml", "--set", "workers=5")
+    resolved = json.loads(output)
+    assert (code, resolved["workers"], resolved["max_restarts"]) == (0, 5, 3)
+    assert resolved["script"] == str(tmp_path / "a/b/train.py")
+    assert resolved["drivers"]["gradient_sharing"]["compression"] == "threshold"
+    assert "hunter2" not in output
+
+    (tmp_path / "again.yaml").write_text(output)
+    assert voidps("check", "again.yaml")[1] == output
+
+
+@pytest.mark.parametrize(
+    ("command", "content", "message"),
+    [
+        ("check", "\nworker: 2", "job.yaml:2: worker: unknown key; did you mean 'workers'?"),
+        (
+            "run",
+            "drivers:\n  gradient_sharing:\n    densty: 1",
+            "job.yaml:3: drivers.gradient_sharing.densty: unknown key; did you mean 'density'?",
+        ),
+        ("check", "drivers:\n  avraging:", "job.yaml:2: drivers.avraging: "),
+        ("check", "\nscript: gone.py", "job.yaml:2: script: there is no file"),
+        ("run", "workers: 2", "job.yaml: script: workers need a script"),
+        ("run", "script: job.yaml\noutput: job.yaml/out", "job.yaml:2: output: cannot write"),
+        ("run --resume", "script: job.yaml", "job.yaml: output: there is no run to resume"),
+        ("run", "secret_file: gone", "job.yaml:1: secret_file: "),
+        ("node --role shard --rank 2", "shards: 2", "job.yaml:1: shards: the job has 2, so"),
+        ("node --role master --rank 0", "", "--rank is for shards and workers"),
+    ],
+)
+def test_a_wrong_job_exits_with_2_and_starts_nothing(voidps, tmp_path, command, content, message):
+    (tmp_path / "job.yaml").write_text(content)
+    code, output, errors = voidps(*command.split(), "job.yaml")
+    assert (code, output) == (2, "")
+    assert errors.startswith(f"error: {message}")
+    assert [path.name for path in tmp_path.iterdir()] == ["job.yaml"]
+
+
+def test_status_names_an_address_where_no_master_is(voidps, monkeypatch):
+    monkeypatch.setattr(status, "_CONNECT_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        code, _, errors = voidps("status", address)
+    assert code == 1
+    assert address in errors
+    assert voidps("status", "nonsense")[0] == 2
