@@ -18,6 +18,7 @@ def now():
 async def test_a_lost_acknowledgement_repeats_nothing(world):
     dialled, accepted = await world.pair()
     await asyncio.sleep(1)
+    world.network.delay, world.network.jitter = 0.1, 0
     dialled.send([b"one"])
     draining = asyncio.create_task(dialled.drain())
     assert await read(accepted) == [b"one"]
