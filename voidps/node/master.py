@@ -214,14 +214,18 @@ class MasterNode(Node):
     async def _see_workers_off(self) -> None:
         runtime, timeout = self.runtime, self.runtime.config.failure_timeout
 
-        def remaining() -> list[Peer]:
-            peers = () if self._stop or runtime.failure else runtime.peers.values()
-            return [peer for peer in peers if peer.role is NodeRole.WORKER]
+        def remaining(*, certain: bool) -> list[str]:
+            if self._stop or runtime.failure:
+                return []
+            linked = [p for p in runtime.peers.values() if p.role is NodeRole.WORKER]
+            return [str(peer) for peer in linked if peer.trains or not certain] + [
+                f"worker {rank}" for rank in self._membership.stragglers(certain=certain)
+            ]
 
-        while not await runtime.job_pulse.until(lambda: not remaining(), timeout):
-            if not (slow := [str(peer) for peer in remaining() if peer.trains]):
-                return
+        await runtime.job_pulse.until(lambda: not remaining(certain=False), timeout)
+        while slow := remaining(certain=True):
             logger.warning("waiting for %s to take the final model", ", ".join(slow))
+            await runtime.job_pulse.until(lambda: not remaining(certain=True), timeout)
 
     async def _tell(self, event: JobEvent) -> None:
         self._told.add(event)

@@ -27,6 +27,7 @@ class Seat:
     launch_token: str | None = None
     standing: Standing = Standing.LOST
     is_linked: bool = False
+    said_goodbye: bool = False
     exit_code: int | None = None
 
 
@@ -57,7 +58,7 @@ class Membership:
     def recorded_seats(self) -> list[Seat]:
         """For `recover`. One that was lost may be alive: it may be the master that was cut off."""
         return [
-            replace(seat, is_linked=seat.is_linked or self._may_return(seat))
+            replace(seat, is_linked=not seat.said_goodbye and seat.exit_code is None)
             for seat in self.seats.values()
         ]
 
@@ -86,6 +87,21 @@ class Membership:
     @property
     def failed(self) -> list[Seat]:
         return [seat for seat in self.seats.values() if seat.standing is Standing.FAILED]
+
+    def stragglers(self, *, certain: bool) -> list[int]:
+        """Ranks that were cut off before they had the final model, and may yet come for it.
+
+        They are `certain` to, if a launcher would otherwise have said that they exited.
+        """
+        return [
+            rank
+            for rank, seat in self.seats.items()
+            if not (seat.is_linked or seat.said_goodbye or seat.exit_code is not None)
+            and (
+                (self._supervised and rank < self._workers)
+                or (not certain and seat.standing is Standing.FINISHED)
+            )
+        ]
 
     def seat_of(self, worker: str) -> Seat | None:
         return next((seat for seat in self.seats.values() if seat.worker == worker), None)
@@ -123,7 +139,7 @@ class Membership:
 
     def departed(self, worker: str, *, cleanly: bool) -> None:
         if seat := self.seat_of(worker):
-            seat.is_linked = False
+            seat.is_linked, seat.said_goodbye = False, cleanly
             if seat.standing is Standing.TRAINING:
                 seat.standing = Standing.LEFT if cleanly else Standing.LOST
 

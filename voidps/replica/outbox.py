@@ -24,10 +24,6 @@ class Own:
     def sequence(self) -> int:
         return self.submission.progress.sequence
 
-    @property
-    def is_large(self) -> bool:
-        return self.size > LARGE
-
 
 class Outbox:
     def __init__(self, budget: int) -> None:
@@ -49,6 +45,9 @@ class Outbox:
         """Before the next update is made, so that a dense model is not held twice over."""
         while self.retained_bytes > self._budget:
             self._release_oldest()
+
+    def is_large(self, own: Own) -> bool:
+        return own.size > min(LARGE, self._budget)
 
     def find(self, sequence: int) -> Own | None:
         return next((own for own in self.on_their_way if own.sequence == sequence), None)

@@ -17,7 +17,7 @@ ENTRY_OVERHEAD = 1024
 """About what the objects of one entry take, beside its arrays."""
 
 LARGE = 4 << 20
-"""An update of more bytes than this waits for its turn."""
+"""An update of more bytes than this, or than the budget, waits for its turn."""
 
 Outgoing = list[tuple[list[str], VoidMessage]]
 

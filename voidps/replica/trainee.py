@@ -223,14 +223,14 @@ class Trainee(Follower):
         for own in self.outbox.on_their_way if self.is_in_step else ():
             if own.is_sent:
                 continue
-            if own.is_large and not has_turn:
+            if self.outbox.is_large(own) and not has_turn:
                 if not self._has_asked_for_turn:
                     self._has_asked_for_turn = True
                     self._send(protocol.TurnWanted())
                 return
             own.is_sent = True
             self._send(protocol.Submit(self._acknowledge(), own.submission))
-            if own.is_large:
+            if self.outbox.is_large(own):
                 has_turn = False
                 self._send(protocol.TurnOver())
         if has_turn:

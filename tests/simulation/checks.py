@@ -1,0 +1,83 @@
+"""Guarantees 1 to 3 and the queues' budgets, checked on a world that has run."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+from safetensors.numpy import load_file
+
+from tests.simulation.scenario import FAILURE_TIMEOUT, REJOIN_TIMEOUT, Scenario
+from tests.simulation.world import World
+from voidps import PeerLostError
+from voidps.testing import run_simulated
+from voidps.transport import DeadlockError
+
+TIME_LIMIT = 300
+
+
+class Violation(AssertionError):
+    pass
+
+
+def simulate(scenario, quiet=True):
+    """Run a seed or a scenario, and return its world, or raise `Violation`."""
+    scenario = Scenario.of(scenario) if isinstance(scenario, int) else scenario
+    with tempfile.TemporaryDirectory() as folder:
+        world = World(scenario, Path(folder))
+        logging.disable(logging.CRITICAL if quiet else logging.NOTSET)
+        try:
+            run_simulated(world.run(), TIME_LIMIT)
+            check(world)
+        except (DeadlockError, AssertionError) as error:
+            replay = f"python -m tests.simulation --replay {scenario.seed}"
+            raise Violation(f"{error}\nreplay it with: {replay}") from error
+        finally:
+            logging.disable(logging.NOTSET)
+    return world
+
+
+def check(world):
+    survivors = [life for life in world.lives if not life.was_killed]
+    check_budgets(world)
+    if world.master_died_at is not None:
+        check_no_wait_outlasts_its_timeout(world, survivors)
+        return
+    for life in survivors:
+        assert life.error is None, f"worker {life.rank} failed: {life.error}"
+    assert world.summary["outcome"] == "finished", world.summary["reason"]
+    model = load_file(world.config.output / "model.safetensors")["cells"]
+    assert world.summary["identical"] is not False, "the master found copies that differ"
+    for life in survivors:
+        assert life.final.tobytes() == model.tobytes(), f"worker {life.rank}'s copy differs"
+    for life in world.lives:
+        check_applied_once(world, life, model[life.number])
+
+
+def check_applied_once(world, life, applied):
+    who = f"life {life.number} of worker {life.rank} made {life.steps} steps, applied {applied}"
+    assert not applied[life.steps :].any(), who
+    if world.scenario.mode == "averaging":
+        assert ((applied >= 0) & (applied <= 1)).all(), who
+        return
+    assert set(applied) <= {0, 1}, who
+    # The guarantee holds if a copy answers the new master in time. Other losses must be reported.
+    if not life.was_killed and not (life.missed_a_recovery and life.reported_lost):
+        assert applied[: life.steps].all(), who
+
+
+def check_no_wait_outlasts_its_timeout(world, survivors):
+    faults_end = max(fault.at + fault.lasts for fault in world.scenario.faults)
+    limit = max(world.master_died_at, faults_end) + REJOIN_TIMEOUT + 3 * FAILURE_TIMEOUT
+    for life in survivors:
+        if life.error is not None:
+            assert isinstance(life.error, PeerLostError), repr(life.error)
+            assert f"master at {world.config.master}" in str(life.error), str(life.error)
+        assert life.ended_at <= limit, f"worker {life.rank} waited until {life.ended_at:g} s"
+
+
+def check_budgets(world):
+    largest_message = world.lives[0].cells.nbytes + 3500
+    limit = world.scenario.buffer_bytes + largest_message
+    for queue, peak in world.peaks.items():
+        assert peak <= limit, f"the {queue} held {peak} bytes"
+    assert world.network.peak_unread_bytes <= limit + (64 << 10), "a link held too much"
