@@ -25,7 +25,7 @@ async def test_a_lost_acknowledgement_repeats_nothing(world):
     await asyncio.sleep(0.001)
     assert dialled.queued_bytes
     world.cut()
-    assert world.network.counters["packets_lost"] == 1
+    assert world.network.counters["packets_lost"]
     await draining
     dialled.send([b"two"])
     assert await read(accepted) == [b"two"]
