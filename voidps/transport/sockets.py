@@ -1,5 +1,6 @@
 """The ZeroMQ sockets under an endpoint. Everything here runs with the pump's lock held."""
 
+import ipaddress
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -33,6 +34,9 @@ class _Socket:
         socket.maxmsgsize = MAX_PACKET_BYTES
         socket.sndhwm = 4096  # never reached by a peer that reads: links bound their packets
         socket.rcvhwm = 32  # bounds a peer that ignores its credit
+        if ipaddress.ip_address(address.host).is_loopback:
+            # With no delay to cover, small kernel buffers are faster: they stay in the cache.
+            socket.sndbuf = socket.rcvbuf = 1 << 20
 
     def close(self, flush: bool) -> None:
         if self._monitor is not None:

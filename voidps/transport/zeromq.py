@@ -21,6 +21,7 @@ from voidps.transport.forks import release_in_children
 from voidps.transport.pump import Pump
 from voidps.transport.shell import EndpointTransport
 from voidps.transport.sockets import Accepted, Dialler, Listener, start_authenticator
+from voidps.transport.streams import WINDOW_BYTES
 
 _LOOKUP_EVERY = 2.0
 _PROBE_TIMEOUT = 2.0
@@ -51,6 +52,7 @@ class ZmqTransport(EndpointTransport):
         keys = await asyncio.to_thread(Keys.derive, settings.secret) if settings.secret else None
         self._start(settings)
         self._keys = keys
+        _keep_chunks_on_the_heap()
         self._pump = self._lock = pump = Pump(self._opened(), self._on_crash)
         pump.context.set(zmq.MAX_SOCKETS, 4 * MAX_PEERS)
         with pump:
@@ -172,6 +174,15 @@ class ZmqTransport(EndpointTransport):
         if here != there or rejections + 1 == _REJECTIONS_FOR_PROOF:
             raise secret_mismatch(session.address, here, there)
         return rejections + 1
+
+
+def _keep_chunks_on_the_heap() -> None:
+    """libzmq allocates each chunk anew, and glibc would hand back and fault in its pages each time.
+
+    glibc stops doing so for sizes below the largest block that it has freed. This one is never
+    touched, so it costs no memory.
+    """
+    bytes(WINDOW_BYTES)
 
 
 def _as_numeric(address: Address) -> list[Address]:
