@@ -1,0 +1,40 @@
+"""What stands in for the node when a script is started without a job."""
+
+import logging
+from functools import cache
+from typing import Any
+
+logger = logging.getLogger("voidps.torch")
+
+
+class SingleProcess:
+    """The part of `ModelParameterServer` that a training loop uses, with nobody to talk to."""
+
+    rank = 0
+    start_position = (0, 0)
+
+    def __init__(self) -> None:
+        self.total_steps = 0
+        self.should_stop = False
+        _say_so()
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        return {"rank": 0, "steps": self.total_steps, "bytes_sent": 0, "bytes_received": 0}
+
+    def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
+        self.total_steps += 1
+
+    def report(self, **figures: float) -> None:
+        logger.debug("step %d: %s", self.total_steps, figures)
+
+    def finish(self, stop: bool = False) -> None:
+        self.should_stop |= stop
+
+
+@cache
+def _say_so() -> None:
+    logger.warning(
+        "voidps: there is no job in the environment, so this script trains as a single process. "
+        "To share its training, start it with `voidps run JOB` or torchrun."
+    )

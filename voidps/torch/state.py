@@ -1,0 +1,115 @@
+"""An optimizer's state as plain arrays, for its way from a live worker to a joiner.
+
+Tensors become arrays and the structure around them becomes JSON, so nothing is pickled. State is
+filed under its parameter's name, since the two optimizers need not hold the same groups yet.
+"""
+
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from voidps.torch.gradients import parameters_of
+from voidps.torch.tensors import Array, as_array, as_tensor
+
+logger = logging.getLogger("voidps.torch")
+
+_OUTLINE = "outline"
+# The joiner's own scheduler sets these, and would apply its decay a second time to a peer's.
+_SCHEDULED = ("lr", "initial_lr")
+
+
+def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, Array]:
+    """Copies, which stay as they are while training goes on. Empty if it cannot be packed."""
+    arrays: dict[str, Array] = {}
+    state = {names[key]: value for key, value in optimizer.state.items() if key in names}
+    try:
+        outline = {
+            "kind": type(optimizer).__name__,
+            "state": {name: _pack(value, arrays) for name, value in state.items()},
+            "numbers": [_numbers(group) for group in optimizer.param_groups],
+        }
+    except TypeError as error:
+        logger.warning("a joiner starts without this optimizer's state, which holds %s", error)
+        return {}
+    return arrays | {_OUTLINE: np.frombuffer(json.dumps(outline).encode(), np.uint8)}
+
+
+def unpack_state(optimizer: Optimizer, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    """Give `optimizer` its peer's group counters, and return each parameter's state by name."""
+    if _OUTLINE not in arrays:
+        return {}
+    outline = json.loads(arrays[_OUTLINE].tobytes())
+    if outline["kind"] != (kind := type(optimizer).__name__):
+        logger.warning("this %s starts afresh: its peer's optimizer is %s", kind, outline["kind"])
+        return {}
+    for group, numbers in zip(optimizer.param_groups, outline["numbers"], strict=False):
+        group.update({key: value for key, value in numbers.items() if key in group})
+    return {name: _unpack(value, arrays) for name, value in outline["state"].items()}
+
+
+def adopt_state(optimizer: Optimizer, names: Mapping[Tensor, str], states: dict[str, Any]) -> None:
+    """Move into `optimizer` those of `states` whose parameters it holds."""
+    taken = {
+        index: {key: _laid_out_as(p, value) for key, value in states.pop(names[p]).items()}
+        for index, p in enumerate(parameters_of(optimizer))
+        if names.get(p) in states
+    }
+    if taken:
+        whole = optimizer.state_dict()
+        optimizer.load_state_dict(whole | {"state": whole["state"] | taken})
+
+
+def _numbers(group: Mapping[str, Any]) -> dict[str, float]:
+    """Some optimizers keep counters and estimates in their groups."""
+    return {k: v for k, v in group.items() if type(v) in (int, float) and k not in _SCHEDULED}
+
+
+def _laid_out_as(parameter: Tensor, value: Any) -> Any:
+    """Fused kernels walk a parameter and its state in memory order, channels-last included."""
+    if not isinstance(value, Tensor) or value.is_sparse or value.shape != parameter.shape:
+        return value
+    if parameter.is_contiguous():
+        return value
+    return torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+
+
+def _pack(value: Any, arrays: dict[str, Array]) -> Any:
+    match value:
+        case None | bool() | int() | float() | str():
+            return value
+        case Tensor() if value.is_sparse:
+            value = value.coalesce()
+            return {"sparse": _pack([value.indices(), value.values(), list(value.shape)], arrays)}
+        case Tensor():
+            key = str(len(arrays))
+            copy = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            arrays[key] = as_array(copy)
+            return {"tensor": key}
+        case list():
+            return [_pack(item, arrays) for item in value]
+        case tuple():
+            return {"tuple": _pack(list(value), arrays)}
+        case dict():
+            return {"dict": _pack([list(pair) for pair in value.items()], arrays)}
+    raise TypeError(f"a value of the type {type(value).__name__}")
+
+
+def _unpack(value: Any, arrays: Mapping[str, Array]) -> Any:
+    match value:
+        case {"sparse": parts}:
+            return torch.sparse_coo_tensor(*_unpack(parts, arrays), check_invariants=True)
+        case {"tensor": key}:
+            return as_tensor(arrays[key])
+        case {"tuple": items}:
+            return tuple(_unpack(items, arrays))
+        case {"dict": pairs}:
+            return dict(_unpack(pairs, arrays))
+        case list():
+            return [_unpack(item, arrays) for item in value]
+    return value
