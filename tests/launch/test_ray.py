@@ -27,7 +27,7 @@ def inside(namespace):
 def machines(job):
     """The command prefixes of two namespaces that are joined by a veth pair."""
     unshare = ("unshare", "--net", *(() if os.geteuid() == 0 else ("--map-root-user",)))
-    probe = " ".join(unshare) + " ip link add a type veth peer name b"
+    probe = " ".join(unshare) + " ip link add wire type veth peer name end"
     if problem := subprocess.run(probe, shell=True, capture_output=True, text=True).stderr:
         pytest.skip(f"network namespaces cannot be made here: {problem}")
     head = job.start(*HOLD, program=unshare)
@@ -50,7 +50,7 @@ def cluster(job, machines, monkeypatch):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, contextlib.closing(job):
         monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         monkeypatch.setenv("RAY_TMPDIR", folder)
-        monkeypatch.setenv("HOME", folder)  # where Ray keeps its token
+        monkeypatch.setenv("RAY_AUTH_TOKEN", os.urandom(32).hex())
         monkeypatch.setenv("PYTHONUNBUFFERED", "1")
         monkeypatch.setenv("GATE", str(job.gate))
         flags = ("--head", "--include-dashboard", "false", "--node-ip-address", HEAD)

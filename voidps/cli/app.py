@@ -1,6 +1,7 @@
 """The commands and their flags."""
 
 import enum
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -118,6 +119,8 @@ def keygen(file: Annotated[Path, typer.Argument(metavar="FILE", help="Must not e
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # nodes may print any character
     try:
         app(prog_name="voidps")
     except VoidError as error:

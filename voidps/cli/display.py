@@ -63,7 +63,7 @@ class JobDisplay:
         if self._live is not None and sys.stdout.isatty():
             self._console.print(Text(line), soft_wrap=True)
         else:
-            print(line, flush=True)
+            text.print_output(line)
 
     def notice(self, message: str) -> None:
         line = f"[voidps] {text.printable(message)}"

@@ -20,9 +20,9 @@ def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local
     with JobDisplay() as display:
         result = launch(config, _backend(on), display, resume=resume)
     if result.verdict.outcome == "finished":
-        print(*_results(result.summary), sep="\n")
+        text.print_output("\n".join(_results(result.summary)))
         if config.output is not None:
-            print(f"The output is in {config.output}")
+            text.print_output(f"The output is in {config.output}")
     elif result.verdict.outcome == "interrupted":
         print("Interrupted. A job file's run continues with --resume.", file=sys.stderr)
     else:

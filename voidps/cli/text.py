@@ -1,5 +1,6 @@
 """Figures and strangers' text, made fit for a terminal."""
 
+import os
 import re
 import sys
 from collections.abc import Mapping
@@ -18,6 +19,14 @@ def printable(value: object) -> str:
 
 def without_colour(line: str) -> str:
     return _COLOUR.sub("", line)
+
+
+def print_output(line: str) -> None:
+    """A reader that goes away, as `head` does, costs the output and not the job."""
+    try:
+        print(line, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def print_error(message: str) -> None:
