@@ -1,22 +1,27 @@
 """How this package compiles. Importing this module imports numba, which takes half a second."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compile on the first call, keep the result on disk, and run without the GIL."""
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written: compile in every process
+        dispatcher.enable_caching()
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
-    """A piece of a compiled function."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """A piece of a compiled function. Python cannot call it."""
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
 
 
 @inlined

@@ -71,6 +71,7 @@ class VocabularyRequest(TrainingMessage):
 @dataclass(frozen=True)
 class VocabularyReply(VoidMessage):
     vocabulary: Vocabulary | None
+    """None until the tables are open."""
 
 
 @dataclass(frozen=True)

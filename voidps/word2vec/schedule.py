@@ -19,11 +19,11 @@ from voidps.word2vec.windows import Windows, keep_chances
 
 BLOCK_BYTES = 4 << 20
 FRAME_PAIRS = 24_576  # of word and context: enough work that a frame's messages cost little
+FEWEST_ROUNDS = 1000  # of fresh dots in a whole run: a small corpus gets small frames
 FINAL_ALPHA = 0.004  # of the first, as gensim's 0.0001 is of 0.025
 
 _FRAME_DOTS = 1 << 20
 _FEWEST_PAIRS = 64
-_FEWEST_ROUNDS = 1000  # of fresh dots in a whole run: a small corpus gets small frames
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Schedule:
         reach = 10 if options.window == "all" else options.window + 1
         pairs = float(vocabulary.counts @ self._chances) * reach * options.epochs
         most = min(max(len(vocabulary), 3 * FRAME_PAIRS), 8 * FRAME_PAIRS)
-        share = min(pairs / _FEWEST_ROUNDS, most) / workers
+        share = min(pairs / FEWEST_ROUNDS, most) / workers
         targets = options.negative + 1 + options.hs * math.log2(len(vocabulary))
         self.frames_in_flight = math.ceil(share / FRAME_PAIRS)
         """For each worker."""

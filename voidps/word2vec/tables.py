@@ -13,12 +13,13 @@ from voidps.word2vec.jit import compiled, fraction, random_bits
 from voidps.word2vec.kernels import SLACK, TILE, apply_gradients, partial_dots
 from voidps.word2vec.messages import WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.rates import RowUse
 from voidps.word2vec.simd import LANES
-from voidps.word2vec.targets import alias_table, capped_rates, draw_targets, huffman_tree
+from voidps.word2vec.targets import alias_table, draw_targets, huffman_tree, subtree_totals
+from voidps.word2vec.windows import keep_chances
 
-# The most that a row's learning rates may add up to, over all pairs in flight.
-INPUT_CAP = 2.4
-OUTPUT_CAP = 4.8
+RATE_CAP = 1.2
+"""What the rates of a row's dots in flight may add up to. At twice this, small vocabularies swing."""
 CBOW_SHARERS = 4
 """CBOW windows that use the same negatives, much as a skip-gram window's pairs do."""
 MAX_DOTS = 1 << 27  # in a request
@@ -52,16 +53,21 @@ class Tables:
         self._links = self._depths = np.empty(0, np.int32)
         self._inputs = _padded_zeros(size, width)
         self._outputs = _padded_zeros(size * (options.hs + (options.negative > 0)) + 1, width)
-        self._tally = np.zeros(len(self._outputs), np.int32)
+        shares = counts * keep_chances(counts, options.sample)
+        shares = (shares / shares.sum()).astype(np.float32)
+        uses = np.zeros(len(self._outputs), np.float32)  # of each output row, in the mean window
         self.arrays = {"syn0": self._inputs[:, :width]}
         if options.negative:
             logs = np.log(counts) * options.ns_exponent
             weights = np.exp(logs - logs.max())
             self._chance, self._alias = alias_table((weights / weights.mean()).astype(np.float32))
+            uses[:size] = shares + options.negative * weights / weights.sum()
             self.arrays["syn1neg"] = self._outputs[:size, :width]
         if options.hs:
             self._links, self._depths = huffman_tree(np.array(counts, np.int64))
+            uses[-1 - size : -2] = subtree_totals(self._links, shares)
             self.arrays["syn1"] = self._outputs[-1 - size : -1, :width]
+        self._input_use, self._output_use = RowUse(shares), RowUse(uses)
         self._most_targets = options.negative + int(self._depths.max(initial=0)) + TILE
 
         # Output rows start at random, not at zero as in the original. Input rows then learn from
@@ -90,16 +96,20 @@ class Tables:
         if self._cbow:
             pairs_per_target, dot_count = 1.0, len(targets)
         else:
-            pairs_per_target = len(contexts) / len(words)
+            sizes = request.sizes.astype(np.float64)
+            pairs_per_target = float(np.square(sizes).sum()) / len(contexts)  # the mean pair's
             dot_count = int(np.diff(target_at) @ request.sizes)
-        alpha, in_flight = float(request.alpha), float(request.in_flight)
+        # Beyond a dozen, further targets are confidently wrong ones, which pull very little.
+        targets_per_pair = min(max(int(np.count_nonzero(signs)) / len(words), 1), 12)
+        input_cap, output_cap = RATE_CAP / targets_per_pair, RATE_CAP / pairs_per_target
+        alpha, in_flight = request.alpha, request.in_flight
         return Step(
             contexts,
             context_at,
-            capped_rates(contexts, alpha, INPUT_CAP, in_flight, self._tally),
+            self._input_use.rates(contexts, len(contexts), alpha, input_cap, in_flight),
             targets,
             target_at,
-            capped_rates(targets, alpha, OUTPUT_CAP / pairs_per_target, in_flight, self._tally),
+            self._output_use.rates(targets, len(words), alpha, output_cap, in_flight),
             signs,
             dot_count + SLACK,
         )
@@ -158,9 +168,9 @@ class Tables:
             raise DriverError("alpha must be finite and not negative, and in_flight at least 1")
 
 
-def warm_up() -> None:
-    """Compile every kernel, or load it from numba's cache, by training on two words."""
-    options = Word2VecOptions(corpus=Path("unread"), dimensions=1, hs=True)
+def warm_up(hs: bool) -> None:
+    """Compile the kernels, or load them from numba's cache, by training on two words."""
+    options = Word2VecOptions(corpus=Path("unread"), dimensions=1, hs=hs)
     tables = Tables(np.ones(2, np.int64), slice(0, 1), options, cbow=False)
     one = np.ones(1, np.int32)
     step = tables.plan(WindowsRequest(one, one, one, alpha=0, seed=0))

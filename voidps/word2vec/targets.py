@@ -1,4 +1,4 @@
-"""Which output rows a window trains, and how fast. Every shard works this out alike."""
+"""Which output rows a window trains. Every shard works this out alike."""
 
 import numpy as np
 
@@ -64,6 +64,16 @@ def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
 
 
 @compiled
+def subtree_totals(links: Ids, values: Floats) -> Floats:
+    """For each inner node of a Huffman tree, the sum of the `values` of the words under it."""
+    size = len(values)
+    totals = np.zeros(size - 1, np.float32)
+    for node in range(2 * size - 2):
+        totals[(links[node] >> 1) - size] += values[node] if node < size else totals[node - size]
+    return totals
+
+
+@compiled
 def draw_targets(
     words: Ids,
     seed: int,
@@ -108,24 +118,3 @@ def draw_targets(
         for padding in range(t, at[p + 1]):
             targets[padding] = spare_row
     return targets, at, signs
-
-
-@compiled
-def capped_rates(rows: Ids, alpha: float, cap: float, per_repeat: float, tally: Ids) -> Floats:
-    """A learning rate for each use of a row: `alpha`, or less for a row that is used often.
-
-    All uses in flight see the same stale dots, so together they would overshoot. Their rates add
-    up to at most `cap`, where each repeat in this frame stands for `per_repeat` uses in flight.
-    `tally` has a zero for every row, and is left so.
-    """
-    rates = np.empty(len(rows), np.float32)
-    for i in range(len(rows)):
-        tally[np.uint32(rows[i])] += 1
-    for i in range(len(rows)):
-        rates[i] = tally[np.uint32(rows[i])] - 1
-    for i in range(len(rows)):
-        tally[np.uint32(rows[i])] = 0
-    highest, total, weight = np.float32(alpha), np.float32(cap), np.float32(per_repeat)
-    for i in range(len(rows)):
-        rates[i] = min(highest, total / (np.float32(1) + rates[i] * weight))
-    return rates

@@ -69,13 +69,15 @@ class Word2VecTrainer(BaseTrainer):
         if context.role is NodeRole.MASTER:
             checks.check_output(self.options, context.configuration)
         if context.shard_index is not None:
-            await context.offload(_compile)
+            await context.offload(_compile, self.options.hs)
 
     async def work(self, node: VoidParameterServer) -> None:
         worker = await asyncio.to_thread(importlib.import_module, "voidps.word2vec.worker")
         await worker.Worker(node, self.options, self.target_message_class).run()
 
     async def export(self, node: VoidParameterServer) -> None:
+        if any(worker["state"] == "failed" for worker in node.stats["workers"]):
+            return  # half-trained vectors must not take the place of an earlier run's
         if path := self.options.vectors_path(self.context.configuration.output):
             await export_vectors(node, path, self.options.dimensions)
 
@@ -92,7 +94,7 @@ class Word2VecTrainer(BaseTrainer):
                 place = self._places[rank].to_data() if self._is_open else None
                 await self.finish_training(message, place)
             case messages.VocabularyRequest():
-                vocabulary = self._held[0] if self._held else None
+                vocabulary = self._vocabulary if self._is_open else None
                 await self.finish_training(message, messages.VocabularyReply(vocabulary))
             case messages.RowRequest(word):
                 await self.finish_training(message, self._row(word))
@@ -221,8 +223,8 @@ class CbowTrainer(Word2VecTrainer):
     target_message_class = messages.CbowRequest
 
 
-def _compile() -> None:
-    """Load numba and the kernels now, while the corpus is being counted."""
+def _compile(hs: bool) -> None:
+    """Load numba and the kernels now, so that no request holds up the loop for it."""
     from voidps.word2vec.tables import warm_up
 
-    warm_up()
+    warm_up(hs)

@@ -72,6 +72,8 @@ def read_vectors(path: Path, dimensions: int) -> Generator[Record, None, None]:
     try:
         with open_file(path, "rb") as file:
             start = file.readline(_LONGEST_WORD).removeprefix(codecs.BOM_UTF8)
+            while start.isspace():
+                start = file.readline(_LONGEST_WORD)
             promised = _promised_count(start, path, dimensions)
             read = _binary_records if format_suffix(path) == ".bin" else _text_records
             for word, vector in read(start if promised is None else b"", file, dimensions):

@@ -1,0 +1,160 @@
+"""With one frame in flight a job is deterministic, so a frame lost or doubled shows in its bits."""
+
+import asyncio
+import contextlib
+
+import numpy as np
+import pytest
+
+from tests.word2vec.jobs import configure, serving, trained
+from voidps.errors import ConfigurationError, DriverError, PeerLostError, VoidError
+from voidps.transport import run_simulated
+from voidps.word2vec import SkipGramRequest, WordVectors, schedule
+from voidps.word2vec.place import Mark, Place
+
+DELAY = 0.01
+
+
+@pytest.fixture
+def config(corpus, monkeypatch):
+    monkeypatch.setattr(schedule, "BLOCK_BYTES", 4000)
+    return configure(corpus, options={"hs": True}, shards=2)
+
+
+@pytest.fixture
+def unbroken(config):
+    async def main():
+        async with trained(config) as (job, _):
+            return job.table()
+
+    return run_simulated(main())
+
+
+async def stop(task):
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError, VoidError):
+        await task
+
+
+def test_frames_are_trained_once_across_lost_connections(config, unbroken):
+    async def main():
+        async with serving(config, delay=DELAY) as job:
+            running = asyncio.create_task(job.run())
+            for number, host in enumerate(["worker0", "shard1", "worker0", "shard0"] * 2, 1):
+                await job.until_trained(4 * number)
+                await asyncio.sleep(DELAY * number / 2)
+                job.network.cut(host)
+            assert (await running)["outcome"] == "finished"
+            assert job.network.counters["packets_lost"] >= 4
+            return job.table()
+
+    np.testing.assert_array_equal(run_simulated(main()), unbroken)
+
+
+def test_a_worker_that_was_cut_off_for_long_goes_on_by_itself(config, unbroken, caplog):
+    async def main():
+        async with serving(config, delay=DELAY, supervised=True) as job, job.worker() as node:
+            training = asyncio.create_task(WordVectors(node).train())
+            await job.until_trained(15)
+            job.network.freeze("worker0")
+            await asyncio.sleep(3 * config.failure_timeout)
+            job.network.thaw("worker0")
+            await training
+            return job.table()
+
+    np.testing.assert_array_equal(run_simulated(main()), unbroken)
+    assert "going on from the last frames" in caplog.text
+
+
+def test_a_restarted_worker_goes_on_where_the_shards_are(config, unbroken):
+    async def main():
+        async with serving(config, delay=DELAY, supervised=True) as job:
+            first = asyncio.create_task(job.run_worker())
+            await job.until_trained(25)
+            job.network.kill("worker0")
+            await stop(first)
+            await asyncio.sleep(2 * config.failure_timeout)
+            async with job.worker() as node:
+                await WordVectors(node).train()
+                assert 5 < node.stats["steps"] < 30
+            return job.table()
+
+    np.testing.assert_array_equal(run_simulated(main()), unbroken)
+
+
+async def lose_a_shard(config):
+    async with serving(config, delay=DELAY) as job:
+        running = asyncio.create_task(job.run_worker())
+        await job.until_trained(30)
+        job.network.kill("shard1")
+        with pytest.raises(PeerLostError, match="shard 1"):
+            await running
+        summary = await job.master.finish()
+        assert summary["outcome"] == "failed"
+        assert "shard 1" in summary["reason"]
+
+
+def test_a_dead_shard_is_named_and_costs_the_work_since_the_checkpoint(config, unbroken, tmp_path):
+    config = config.replace(output=tmp_path / "run", checkpoint_every=1)
+
+    async def resume():
+        async with serving(config, resume=True) as job, job.worker() as node:
+            await WordVectors(node).train()
+            assert 10 < node.stats["steps"] < 35
+            return job.table()
+
+    run_simulated(lose_a_shard(config))
+    assert not (config.output / "vectors.bin").exists()
+    np.testing.assert_array_equal(run_simulated(resume()), unbroken)
+
+
+def test_a_resume_with_another_corpus_or_seed_is_refused(config, corpus, tmp_path):
+    config = config.replace(output=tmp_path / "run", checkpoint_every=1)
+
+    async def resume(config):
+        async with serving(config, resume=True) as job:
+            ending = asyncio.create_task(job.shards[0].finish())
+            working = asyncio.create_task(job.run_worker())
+            done, _ = await asyncio.wait([ending, working], return_when=asyncio.FIRST_COMPLETED)
+            error = done.pop().exception()
+            await asyncio.gather(stop(ending), stop(working))
+            raise error
+
+    run_simulated(lose_a_shard(config))
+    reseeded = config.replace(drivers={"skipgram": config.drivers["skipgram"] | {"seed": 2}})
+    with pytest.raises(ConfigurationError, match="`seed` is 2 .* but 1 for the run"):
+        run_simulated(resume(reseeded))
+    corpus.write_text(corpus.read_text() + "a1 a2\n")
+    with pytest.raises(ConfigurationError, match="every worker needs that same corpus"):
+        run_simulated(resume(config))
+
+
+def test_a_worker_with_other_settings_is_refused(config):
+    async def main():
+        drivers = {"skipgram": config.drivers["skipgram"] | {"window": 2}}
+        async with serving(config) as job, job.worker(drivers=drivers) as node:
+            await node.run_worker()
+
+    with pytest.raises(DriverError, match="`window` is 5 on the shards, but 2 for worker 0"):
+        run_simulated(main())
+
+
+def test_a_marked_request_that_is_sent_twice_at_once_is_trained_once(config):
+    async def table_after(copies):
+        async with trained(config) as (job, node):
+            one = np.ones(1, np.int32)
+            request = SkipGramRequest(one, one, one * 2, 0.5, 0, mark=Mark(0, 99, 0, 99))
+            job.network.delay = DELAY
+            await asyncio.gather(*(node.request(request) for _ in range(copies)))
+            return job.table()
+
+    np.testing.assert_array_equal(run_simulated(table_after(2)), run_simulated(table_after(1)))
+
+
+def test_a_place_keeps_frames_that_finish_out_of_order_and_forgets_old_blocks():
+    place = Place()
+    for block, frame, first_open in [(0, 0, 0), (1, 1, 0), (0, 1, 0), (2, 0, 1)]:
+        place.add(Mark(0, block, frame, first_open))
+    place = Place.from_data(place.to_data())
+    assert place.trained == {(1, 1), (2, 0)}
+    assert [place.has(*each) for each in [(0, 5), (1, 0), (1, 1)]] == [True, False, True]

@@ -1,0 +1,108 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from voidps.errors import ConfigurationError
+from voidps.word2vec.vector_files import VectorWriter, check_writable, read_vectors
+
+WORDS = [b"the", "new\xa0york".encode(), "東京".encode()[:-1], b"17"]
+# The second row's bytes are newlines and spaces.
+VECTORS = np.array(
+    [[0.1, -2.5e-7, 3], np.frombuffer(b"\n \n \r\n\n    \n", "<f4"), [1, 2, 3], [4, 5, 6]], "<f4"
+)
+HEADER = b"4 3\n"
+
+
+def as_text(end=b"\n", gap=b" "):
+    rows = ([repr(value).encode() for value in row] for row in VECTORS.tolist())
+    return b"".join(gap.join([word, *row]) + end for word, row in zip(WORDS, rows, strict=True))
+
+
+def as_binary(end=b"\n"):
+    return b"".join(w + b" " + row.tobytes() + end for w, row in zip(WORDS, VECTORS, strict=True))
+
+
+def assert_holds_the_vectors(path):
+    words, vectors = zip(*read_vectors(path, 3), strict=True)
+    assert list(words) == WORDS
+    np.testing.assert_array_equal(vectors, VECTORS)
+
+
+FORMS = {
+    "header.txt": HEADER + as_text(),
+    "glove.txt": as_text(),
+    "trailing_space.vec": HEADER + as_text(b" \n"),
+    "notepad.txt": b"\xef\xbb\xbf4 3\r\n" + as_text(b"\r\n") + b"\r\n",
+    "bom.txt": b"\xef\xbb\xbf" + as_text(),
+    "blank_first.txt": b"\n\n" + HEADER + as_text(),
+    "tabs.tsv": as_text(gap=b"\t").rstrip(),
+    "text.gz": gzip.compress(HEADER + as_text()),
+    "original.bin": HEADER + as_binary(),
+    "gensim.bin": HEADER + as_binary(b""),
+    "bare.bin": as_binary(),
+    "barer.BIN": as_binary(b""),
+    "news.bin.gz": gzip.compress(HEADER + as_binary(b"")),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_the_usual_forms_load(tmp_path, name):
+    (tmp_path / name).write_bytes(FORMS[name])
+    assert_holds_the_vectors(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "complaint"),
+    [
+        ("a.txt", b"", "holds no vectors"),
+        ("a.txt", b"4 7\n", "7 dimensions, and --dimensions is 3"),
+        ("a.txt", b"a 1 2 3\nb 1 2\n", "record 2: 'b' has 2 values"),
+        ("a.txt", b"a 1 2 3\nb 1 2,5 3\n", "record 2: 'b' has a value that is not a number"),
+        ("a.txt", b"a 1 nan 3\n", "record 1: 'a' has a value that is not finite"),
+        ("a.txt", b"a 1 1e99 3\n", "record 1: 'a' has a value that is not finite"),
+        ("a.txt", b"5 3\n" + as_text(), "ends after record 4; its header says 5"),
+        ("a.txt", HEADER + as_binary(), "record 1.*must be named .bin"),
+        ("a.bin", HEADER + as_binary()[:-5], "record 4: '17' has no whole vector"),
+        ("a.bin", HEADER + as_text(), "record"),
+        ("a.bin.gz", FORMS["news.bin.gz"][:-12], "cannot be read"),
+    ],
+)
+def test_a_damaged_file_is_refused_by_record(tmp_path, name, content, complaint):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ConfigurationError, match=f"{name}.*{complaint}"):
+        list(read_vectors(tmp_path / name, 3))
+
+
+@pytest.mark.parametrize("name", ["a.bin", "a.txt", "a", "a.bin.gz", "a.txt.bz2"])
+def test_what_is_written_in_blocks_reads_back_exactly_here_and_in_gensim(tmp_path, name):
+    from gensim.models import KeyedVectors
+
+    with VectorWriter(tmp_path / name, 4, 3) as writer:
+        writer.write(WORDS[:1], VECTORS[:1])
+        writer.write(WORDS[1:], VECTORS[1:])
+    assert_holds_the_vectors(tmp_path / name)
+    loaded = KeyedVectors.load_word2vec_format(
+        tmp_path / name, binary=".bin" in name, unicode_errors="ignore"
+    )
+    assert loaded.index_to_key == ["the", "new\xa0york", "東", "17"]
+    np.testing.assert_array_equal(loaded.vectors, VECTORS)
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    path = tmp_path / "a.bin"
+    path.write_bytes(b"earlier")
+    with pytest.raises(OSError, match="full"), VectorWriter(path, 4, 3) as writer:
+        writer.write(WORDS[:1], VECTORS[:1])
+        raise OSError("full")
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_bytes() == b"earlier"
+
+
+def test_an_unwritable_place_is_found_early(tmp_path):
+    with pytest.raises(ConfigurationError, match="it is a folder"):
+        check_writable(tmp_path)
+    with pytest.raises(ConfigurationError, match=r"absent/a\.bin: No such file"):
+        check_writable(tmp_path / "absent" / "a.bin")
+    check_writable(tmp_path / "a.bin.gz")
+    assert not list(tmp_path.iterdir())
