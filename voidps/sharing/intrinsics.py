@@ -1,18 +1,20 @@
 """The few machine operations that the kernels need and numba lacks, in portable LLVM IR."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
+from numba import extending, types
 
 BLOCK = 64
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 _INT64 = ir.IntType(64)
 
 
-def _pointer_at(_context: Any, address: Any, like: Any) -> Any:
+@intrinsic
+def pointer_at(_context: Any, address: Any, like: Any) -> Any:
     """A pointer to values of the type of `like`. Indexing it checks nothing."""
-    pointer = types.CPointer(like)
+    pointer = types.CPointer(like)  # type: ignore[no-untyped-call]
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(pointer))
@@ -20,21 +22,24 @@ def _pointer_at(_context: Any, address: Any, like: Any) -> Any:
     return pointer(types.int64, like), generate
 
 
-def _cast_like(_context: Any, value: Any, like: Any) -> Any:
+@intrinsic
+def cast_like(_context: Any, value: Any, like: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return context.cast(builder, args[0], value, like)
 
     return like(value, like), generate
 
 
-def _trailing_zeros(_context: Any, _word: Any) -> Any:
+@intrinsic
+def trailing_zeros(_context: Any, _word: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.cttz(args[0], ir.Constant(ir.IntType(1), 0))
 
     return types.int64(types.int64), generate
 
 
-def _load_word(_context: Any, _address: Any) -> Any:
+@intrinsic
+def load_word(_context: Any, _address: Any) -> Any:
     """Eight bytes, which need not be aligned."""
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
@@ -43,7 +48,8 @@ def _load_word(_context: Any, _address: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-def _store_word(_context: Any, _address: Any, _word: Any) -> Any:
+@intrinsic
+def store_word(_context: Any, _address: Any, _word: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         builder.store(args[1], builder.inttoptr(args[0], _INT64.as_pointer()), align=1)
         return context.get_dummy_value()
@@ -51,7 +57,8 @@ def _store_word(_context: Any, _address: Any, _word: Any) -> Any:
     return types.void(types.int64, types.int64), generate
 
 
-def _far_apart(_context: Any, first: Any, second: Any, _start: Any, threshold: Any) -> Any:
+@intrinsic
+def far_apart(_context: Any, first: Any, second: Any, _start: Any, threshold: Any) -> Any:
     """A bit for each of `BLOCK` pairs whose bits differ and whose distance is not below threshold.
 
     A distance of NaN is not below anything. The comparison runs on whole vectors, with no branch.
@@ -76,11 +83,3 @@ def _far_apart(_context: Any, first: Any, second: Any, _start: Any, threshold: A
         return builder.bitcast(builder.and_(far, differ), _INT64)
 
     return types.int64(first, second, types.int64, threshold), generate
-
-
-pointer_at = intrinsic(_pointer_at)
-cast_like = intrinsic(_cast_like)
-trailing_zeros = intrinsic(_trailing_zeros)
-load_word = intrinsic(_load_word)
-store_word = intrinsic(_store_word)
-far_apart = intrinsic(_far_apart)

@@ -22,7 +22,7 @@ Sent = tuple[Array, float]
 """An update on its way: its codes in this segment, and the size of its quanta."""
 
 # No kernel allocates, so they do without numba's reference counts, which are atomic and slow.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
 
 def kernel(function: Function) -> Function:
@@ -34,8 +34,8 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that only kernels call."""
-    inlined = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return cast(Function, numba.njit(function, **inlined, **_OPTIONS))
+    options = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, forceinline=True, **options))
 
 
 @helper
