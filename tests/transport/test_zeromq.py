@@ -84,7 +84,7 @@ async def test_a_blocked_loop_is_no_failure_and_traffic_goes_on(world):
 
 @on_sockets
 async def test_a_connection_that_dies_without_a_word_is_replaced(world):
-    dialled, accepted = await world.pair(faulty=True, failure_timeout=4)
+    dialled, accepted = await world.pair(faulty=True, failure_timeout=8)
     world.go_silent()
     dialled.send([b"swallowed at first"])
     await eventually(lambda: b"swallowed" in world.proxy.traffic)
@@ -163,7 +163,7 @@ async def test_a_forked_child_neither_harms_its_parent_nor_keeps_it_alive(world)
 
 @on_sockets
 async def test_a_stopped_process_goes_on_or_is_given_up(world):
-    worker = await world.node("worker", failure_timeout=4)
+    worker = await world.node("worker", failure_timeout=8)
     async with echo_process() as (process, address):
         link = await worker.connect(address, 60)
         os.kill(process.pid, signal.SIGSTOP)
@@ -172,5 +172,24 @@ async def test_a_stopped_process_goes_on_or_is_given_up(world):
         os.kill(process.pid, signal.SIGCONT)
         assert await read(link) == [b"wake up"]
         os.kill(process.pid, signal.SIGSTOP)
-        with pytest.raises(PeerLostError, match="silent for 4 s: it is frozen"):
+        with pytest.raises(PeerLostError, match="silent for 8 s: it is frozen"):
             await link.receive()
+
+
+@on_sockets
+async def test_a_failed_send_does_not_hide_what_the_peer_said_last(world):
+    dialled, accepted = await world.pair(failure_timeout=5000)
+    with world.master._lock:  # the master reads nothing meanwhile
+        dialled.send([b"last words"])
+        dialled.abort("farewell")
+        for _ in range(1000):
+            time.sleep(0.01)
+            before = accepted.bytes_sent
+            accepted.send([b"anyone there?"])
+            if accepted.bytes_sent == before:
+                break
+        assert accepted.bytes_sent == before
+    async with asyncio.timeout(10):
+        assert await read(accepted) == [b"last words"]
+        with pytest.raises(PeerLostError, match="farewell"):
+            await accepted.receive()

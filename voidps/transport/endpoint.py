@@ -51,6 +51,7 @@ class Session(LinkState):
         self.patience = settings.failure_timeout
         self.route: Route | None = None
         self.connected = False  # greetings have been exchanged on `route`
+        self.writable = True  # nothing sent on `route` has been lost
         self.attempt = 0
         self.attempt_time = now
         self.closing = False
@@ -72,7 +73,7 @@ class Carrier(Protocol):
         """Start a connection. If none can be, say why in `session.trouble`."""
 
     def transmit(self, route: Route, frames: list[Buffer]) -> bool:
-        """Send without waiting. False means that the route is lost."""
+        """Send without waiting. False means that the route takes nothing more."""
 
     def hang_up(self, route: Route, flush: bool) -> None: ...
 
@@ -108,7 +109,7 @@ class Endpoint:
     def flush(self, session: Session, now: float) -> None:
         """Send what can be sent. Call this after touching the link's queues."""
         while session.connected and (data := session.next_packet(now)):
-            self._transmit(session, data.encode(), now)
+            self._transmit(session, data.encode())
         if session.closing and not session.outbox.held_bytes:
             self._end(session, PeerLostError("the link was closed"), Goodbye(Ending.CLOSED))
 
@@ -212,7 +213,7 @@ class Endpoint:
             hello = Hello(
                 session.name, session.token, session.attempt, timeout, received, session.grant()
             )
-            self._transmit(session, hello.encode(), now)
+            self._transmit(session, hello.encode())
 
     def _admit(self, route: Route, packet: Packet, host: str, now: float) -> Session | None:
         """Give a new route to the link that its first packet names, if there is to be one."""
@@ -253,7 +254,7 @@ class Endpoint:
             self._resume(session, packet, now)
             timeout, received = self._settings.failure_timeout, session.inbox.received
             welcome = Welcome(session.token, timeout, received, session.grant())
-            self._transmit(session, welcome.encode(), now)
+            self._transmit(session, welcome.encode())
         elif isinstance(packet, Welcome) and not session.connected and session.dialled:
             session.token, session.patience = packet.token, self._settings.failure_timeout
             self._resume(session, packet, now)
@@ -265,11 +266,14 @@ class Endpoint:
         session.connected, session.trouble = True, _SILENT
         self._schedule(session)
 
-    def _transmit(self, session: Session, frames: list[Buffer], now: float) -> None:
+    def _transmit(self, session: Session, frames: list[Buffer]) -> None:
+        if not session.writable:
+            return
         if self._carrier.transmit(session.route, frames):
             session.bytes_sent += sum(map(len, frames))
         else:
-            self.on_lost(session.route, now)
+            # The route is kept, as the peer's last packets and its goodbye may still be unread.
+            session.writable, session.trouble = False, _DISCONNECTED
 
     def _end(self, session: Session, error: VoidError, goodbye: Goodbye | None) -> None:
         if session.error is not None:
@@ -285,6 +289,7 @@ class Endpoint:
 
     def _leave_route(self, session: Session, flush: bool) -> None:
         route, session.route, session.connected = session.route, None, False
+        session.writable = True
         if route is not None:
             del self._routes[route]
             if not session.dialled:
