@@ -20,7 +20,7 @@ def run_job(settings, work, *arguments, master=serve):
     spawn, workers = multiprocessing.get_context("spawn"), settings["workers"]
     with (
         spawn.Manager() as manager,
-        ProcessPoolExecutor(1 + workers, spawn, max_tasks_per_child=1) as pool,
+        ProcessPoolExecutor(1 + workers, spawn) as pool,
     ):
         addresses = manager.Queue()
         nodes = [pool.submit(_node, master, settings | {"master": "127.0.0.1:0"}, addresses.put)]

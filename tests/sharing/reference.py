@@ -57,7 +57,7 @@ def signs_of(update, size):
 
 def expected_signs(local, shared, on_their_way, threshold):
     size, start, signs = sum(array.size for array in shared.values()), 0, []
-    sent = [signs_of(update, size) * update.threshold for update in on_their_way]
+    sent = [signs_of(update, size) * update.quantum for update in on_their_way]
     for name, old in shared.items():
         residual = local[name].ravel() - old
         for amounts in sent:

@@ -74,7 +74,7 @@ def test_the_sample_leaves_out_what_is_on_its_way():
     w += np.random.default_rng(0).random(w.size)
     w[::10] += 10
     sent = accumulator.encode(shared, threshold=10)
-    assert 0.99 < accumulator.encode(shared, [sent]).threshold < 1
+    assert accumulator.encode(shared, [sent]).quantum == pytest.approx(1.5, rel=0.01)
 
 
 def test_equal_residuals_do_not_flood_and_all_get_their_turn():
@@ -90,8 +90,17 @@ def test_a_few_changes_that_the_sample_misses_are_sent_at_their_own_size():
     assert accumulator.encode(shared) is None
     w[[5, 777_777, SEGMENT + 3]] = 1e-9, -3, 4
     update = accumulator.encode(shared)
-    assert update.threshold == 3
+    assert update.quantum == 3
     assert np.flatnonzero(reference.signs_of(update, w.size)).tolist() == [777_777, SEGMENT + 3]
+
+
+def test_the_residual_of_a_worker_that_has_stopped_drains():
+    w, accumulator, shared = zeros(500)
+    w += np.random.default_rng(0).normal(size=w.size)
+    for _ in range(200):
+        update = accumulator.encode(shared, density=0.05)
+        shared["w"] += reference.signs_of(update, w.size) * np.float32(update.quantum)
+    np.testing.assert_allclose(shared["w"], w, atol=1e-3)
 
 
 def test_frozen_tensors_are_neither_sent_nor_counted_until_they_thaw():

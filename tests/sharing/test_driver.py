@@ -57,7 +57,7 @@ def test_what_was_sent_plus_the_residual_is_the_sum_of_the_steps(options):
         steps += (step := random.normal(size=1000))
         worker.a += step
         if update := worker.share():
-            sent += reference.signs_of(update, 1010) * update.threshold
+            sent += reference.signs_of(update, 1010) * update.quantum
         while worker.on_their_way and random.random() < 0.5:
             worker.fold_own(workers=4)
     [part] = worker.driver.finish(worker)

@@ -19,6 +19,8 @@ from voidps.sharing.space import SEGMENT, IndexSpace
 
 MAX_ON_THEIR_WAY = 2
 MAX_THRESHOLD = float(np.finfo(np.float32).max)
+_OVERSHOOT = 1.5
+"""More progress in the same bytes. From 2 on, sending would no longer shrink a residual."""
 _HITS_IN_SAMPLE = 40
 _SAMPLE_SIZES = (1 << 12, 1 << 18)
 _TOO_FEW_TO_JUDGE = 16
@@ -56,20 +58,23 @@ class GradientsAccumulator:
         """A quantum for each element whose residual reaches the threshold; None if none does.
 
         Unless it is given, the threshold lets `density` of the trainable elements through, but not
-        much over half of those that have a residual. Raises `NonFiniteUpdateError`.
+        much over half of those that have a residual. The quantum is the threshold, or half as much
+        again if the density holds elements back. Raises `NonFiniteUpdateError`.
         """
         if not 0 < density <= 1 or not (threshold is None or 0 < threshold <= MAX_THRESHOLD):
             raise ConfigurationError("density must be in (0, 1], a threshold positive and finite")
         residual = self._residual(shared, on_their_way)
         sizes, seen = self._sample(residual, density)
         self.residual = _root_mean_square(sizes, seen)
-        share_of_ties = 1.0
+        share_of_ties = overshoot = 1.0
         if threshold is None:
             if len(sizes) < _TOO_FEW_TO_JUDGE:
                 sizes, seen = residual.all_sizes(), residual.space.covered
             if not len(sizes):
                 return None
-            threshold, share_of_ties = _quantile(sizes, math.ceil(density * seen))
+            wanted = math.ceil(density * seen)
+            threshold, share_of_ties = _quantile(sizes, wanted)
+            overshoot = _OVERSHOOT if 2 * wanted < len(sizes) else 1.0
         records = []
         for segment, codes, sizes in residual.find(threshold):
             if share_of_ties < 1:
@@ -78,7 +83,8 @@ class GradientsAccumulator:
                 records.append(encoding.encode(segment, codes, residual.space.size))
         if not records:
             return None
-        return SilentUpdatesMessage(float(threshold), np.frombuffer(b"".join(records), np.uint8))
+        quantum = min(overshoot * threshold, MAX_THRESHOLD)
+        return SilentUpdatesMessage(quantum, np.frombuffer(b"".join(records), np.uint8))
 
     def require_finite(self, shared: Mapping[str, Array]) -> None:
         """Raise `NonFiniteUpdateError` if a trainable weight has newly become NaN or infinite."""
@@ -129,7 +135,7 @@ class _Residual:
         self._local, self._shared = space.addresses(local), space.addresses(shared)
         self._codes, self._sizes = scratch
         self._sent = [
-            ({r.segment: r for r in encoding.records(u.payload, space.size)}, float(u.threshold))
+            ({r.segment: r for r in encoding.records(u.payload, space.size)}, float(u.quantum))
             for u in on_their_way
         ]
 

@@ -1,6 +1,5 @@
 """Gradient sharing as a driver on the log."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
@@ -142,8 +141,8 @@ class SilentTrainingDriver(ReplicaDriver):
         elif isinstance(update, ResidualPart):
             check_part(update, space)
         elif isinstance(update, SilentUpdatesMessage) and not self._is_lossless:
-            if not (math.isfinite(update.threshold) and 0 < update.threshold <= MAX_THRESHOLD):
-                raise ProtocolError(f"an update's threshold, {update.threshold}, is out of range")
+            if not 0 < update.quantum <= MAX_THRESHOLD:
+                raise ProtocolError(f"an update's quantum, {update.quantum}, is out of range")
             for record in encoding.records(update.payload, space.size):
                 record.codes()
         else:

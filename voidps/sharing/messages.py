@@ -11,9 +11,9 @@ from voidps.replica.layout import Arrays
 
 @dataclass(frozen=True)
 class SilentUpdatesMessage(Update):
-    """Quanta of plus or minus `threshold`, at the places that `payload` encodes."""
+    """Plus or minus `quantum`, at the places that `payload` encodes."""
 
-    threshold: float
+    quantum: float
     payload: NDArray[np.uint8]
 
 

@@ -24,7 +24,7 @@ def residual_parts(
     on_their_way: Sequence[SilentUpdatesMessage],
 ) -> Iterator[ResidualPart]:
     sent = [
-        ({r.segment: r for r in encoding.records(update.payload, space.size)}, update.threshold)
+        ({r.segment: r for r in encoding.records(update.payload, space.size)}, update.quantum)
         for update in on_their_way
     ]
     for segment in space.rows:

@@ -73,7 +73,7 @@ def move(
     """Add the quanta to one model or two, each times `scales[its heat]`, or else `scales[0]`."""
     from voidps.sharing import kernels
 
-    steps = scales * update.threshold
+    steps = scales * update.quantum
     here, there = space.addresses(first), space.addresses(second) if second else _NOWHERE
     for record in encoding.records(update.payload, space.size):
         rows, start = space.rows[record.segment], record.segment * SEGMENT
