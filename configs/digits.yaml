@@ -1,7 +1,7 @@
 # Three workers learn scikit-learn's handwritten digits. `make demo` runs this.
 workers: 3
 script: ../examples/digits.py
-args: [--epochs, 60]
+args: [--epochs, 30]
 output: ../runs/digits
 drivers:
   gradient_sharing:

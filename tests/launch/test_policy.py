@@ -85,6 +85,13 @@ def test_a_master_that_keeps_dying_ends_the_job():
     assert policy.verdict == Verdict("failed", "master failed after 1 restart: killed by SIGKILL")
 
 
+def test_with_the_port_in_hand_all_start_at_once_and_an_early_exit_is_not_forgotten():
+    policy = RestartPolicy(VoidConfiguration(), holds_port=True)
+    assert policy.begin() == [Start(MASTER), Start(FIRST)]
+    policy.exited(FIRST, DONE, 0)
+    assert policy.master_listening(0) == [TellExit(0, 0)]
+
+
 def test_a_taken_port_is_bad_usage():
     policy = RestartPolicy(VoidConfiguration())
     policy.begin()

@@ -87,7 +87,7 @@ def test_the_starter_job_runs_under_either_driver_and_keeps_the_earlier_run(job)
     path.write_text(path.read_text().replace("gradient_sharing", "averaging"))
     assert accuracy(job.run().ends_with(0)) > 95
     assert job.summary()["identical"]
-    assert [worker["steps"] for worker in job.summary()["workers"]] == [600, 600]
+    assert [worker["steps"] for worker in job.summary()["workers"]] == [300, 300]
     assert first.tobytes() in (job.output / "earlier" / "1" / "model.safetensors").read_bytes()
     assert (job.output / "earlier" / "1" / "logs" / "worker-0.log").exists()
 

@@ -1,6 +1,9 @@
 """Where nodes run. The supervisor needs only this much of an engine."""
 
+import contextlib
 import os
+import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -23,6 +26,9 @@ class NodeProcess(ABC):
 
 
 class Backend(ABC):
+    holds_port = False
+    """Whether `prepare` has secured the master's port, so that all nodes can start at once."""
+
     @abstractmethod
     def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
         """Get ready for this job, and return it with what the engine adds, such as an address."""
@@ -65,8 +71,19 @@ class LocalProcess(NodeProcess):
 class LocalBackend(Backend):
     """Every node is a process on this machine."""
 
+    def __init__(self) -> None:
+        self._held = contextlib.ExitStack()
+
     def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
-        return with_master_on("127.0.0.1", config)
+        if sys.platform != "linux" or config.bind or "master" in config.model_fields_set:
+            return with_master_on("127.0.0.1", config)
+        # Linux lets the master listen on a port that we have bound and do not listen on. It is
+        # given to nobody else meanwhile, not even between two lives of the master.
+        holder = self._held.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        self.holds_port = True
+        return config.replace(master=str(Address(*holder.getsockname())))
 
     def process(
         self,
@@ -78,7 +95,7 @@ class LocalBackend(Backend):
         return LocalProcess(node, config, resume, on_output)
 
     def close(self) -> None:
-        pass
+        self._held.close()
 
 
 def with_master_on(host: str, config: VoidConfiguration) -> VoidConfiguration:

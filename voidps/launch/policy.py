@@ -72,7 +72,11 @@ class _Phase(enum.Enum):
 
 
 class RestartPolicy:
-    def __init__(self, config: VoidConfiguration, resume: bool = False) -> None:
+    def __init__(
+        self, config: VoidConfiguration, resume: bool = False, *, holds_port: bool = False
+    ) -> None:
+        """Unless we hold the master's port, others wait for it: it may be some other job's."""
+        self._holds_port = holds_port
         self._others = [Node("shard", index) for index in range(config.shards)]
         self._others += [Node("worker", rank) for rank in range(config.workers)]
         self._max_restarts = config.max_restarts
@@ -103,14 +107,11 @@ class RestartPolicy:
 
     def begin(self) -> list[Action]:
         self._phase = _Phase.STARTING
-        return [self._start(MASTER)]
+        return [self._start(MASTER), *(self._start_others() if self._holds_port else ())]
 
     def master_listening(self, now: float) -> list[Action]:
         self._last_training = dict.fromkeys(self._last_training, now)
-        if self._phase is not _Phase.STARTING:
-            return list(self._notices)
-        self._phase = _Phase.RUNNING
-        return [self._start(node) for node in self._others]
+        return self._start_others() if self._phase is _Phase.STARTING else list(self._notices)
 
     def master_heard(self, notice: TellExit, job_over: bool) -> list[Action]:
         node = Node("worker", notice.rank)
@@ -245,6 +246,10 @@ class RestartPolicy:
     def _start(self, node: Node) -> Start:
         self._running.add(node)
         return Start(node, self._resume and node.role != "worker")
+
+    def _start_others(self) -> list[Action]:
+        self._phase = _Phase.RUNNING
+        return [self._start(node) for node in self._others]
 
     def _tell(self, notice: Notice) -> list[Action]:
         self._notices.append(notice)

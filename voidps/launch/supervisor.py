@@ -28,7 +28,7 @@ class Supervisor:
     def __init__(
         self, config: VoidConfiguration, backend: Backend, observer: Observer, resume: bool
     ) -> None:
-        self.policy = policy.RestartPolicy(config, resume)
+        self.policy = policy.RestartPolicy(config, resume, holds_port=backend.holds_port)
         self.summary: dict[str, Any] = {}  # from the last master, if it lived to write one
         self._config = config
         self._backend = backend

@@ -1,7 +1,7 @@
 # Run it with `voidps run job.yaml`. `voidps check job.yaml` shows every setting.
 workers: 2
 script: train.py
-args: [--steps, 600]
+args: [--steps, 300]
 output: runs/job
 
 drivers:
