@@ -1,24 +1,15 @@
 """Rounds in whole jobs, on virtual time."""
 
 import asyncio
-import functools
 
 import numpy as np
 import pytest
 
 from tests.averaging.jobs import adding, averaging_job, new_job, zeros
 from tests.averaging.reference import STRATEGIES, Reference
+from tests.simulated import simulated
 from voidps import NonFiniteUpdateError
 from voidps.averaging import OuterNesterov
-from voidps.transport import run_simulated
-
-
-def simulated(test):
-    @functools.wraps(test)
-    def run(*arguments, **keywords):
-        run_simulated(test(*arguments, **keywords))
-
-    return run
 
 
 def now():
@@ -257,3 +248,41 @@ async def test_a_step_that_was_never_synced_is_in_the_last_average():
 
     async with averaging_job(1, frequency=2) as job:
         assert (await job.run(script))["w"].tolist() == [7, 7, 7]
+
+
+@simulated
+async def test_a_resumed_run_may_change_its_strategy(tmp_path):
+    for resume, strategy in enumerate(["arithmetic", "outer_nesterov"]):
+        job = new_job(1, output=tmp_path, frequency=1, strategy=strategy)
+        async with job.new_master(resume=bool(resume)) as master:
+            final, _ = await asyncio.gather(job.run(adding(1, 1)), master.finish())
+    np.testing.assert_allclose(final["w"], 2.33, rtol=1e-6)
+
+
+@simulated
+async def test_a_joiner_gets_the_momentum_and_its_first_step_is_late_if_the_round_has_closed():
+    async def joiner(job):
+        await asyncio.sleep(15)
+        async with job.worker(1, params := zeros()) as server:
+            await adding(100, 1, seconds=8)(server, params)
+            await server.finish()
+        return params
+
+    async with averaging_job(1, frequency=1, strategy="outer_nesterov") as job:
+        final, joined = await asyncio.gather(job.run(adding(1, 3, seconds=10)), joiner(job))
+        assert job.master.stats["late_submissions"] == 1
+    assert joined["w"].tolist() == final["w"].tolist()
+    np.testing.assert_allclose(final["w"], 0.7 * (1.9 + 2.71 + 3.439), rtol=1e-6)
+
+
+@simulated
+async def test_a_sync_that_is_cancelled_while_it_waits_still_counts_once():
+    async def impatient(server, params):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(adding(2, 1)(server, params), 1)
+        await server.sync(samples=0)
+        assert params["w"].tolist() == [3, 3, 3]
+        await adding(2, 1)(server, params)
+
+    async with averaging_job(2, frequency=1) as job:
+        assert (await job.run(impatient, adding(4, 2, seconds=5)))["w"].tolist() == [6, 6, 6]

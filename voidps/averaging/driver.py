@@ -60,6 +60,7 @@ class AveragingDriver(ReplicaDriver):
         super().__init__(options, **keywords)
         self._late_submissions = 0
         self._training_in = 0  # a worker's round
+        self._gave_as: int | None = None  # its rank, once it has given to the open round
         self._round: Round | None = None  # the master's
 
     def statistics(self) -> dict[str, Any]:
@@ -73,11 +74,7 @@ class AveragingDriver(ReplicaDriver):
     # On every copy
 
     def new_state(self, layout: Layout) -> Arrays:
-        state = {_ROUNDS: np.zeros(1, np.int64), _STEPS: np.zeros(1, np.int64)}
-        if self.options.strategy.has_momentum:
-            for name, spec in layout.weights.items():
-                state[_MOMENTUM + name] = np.zeros(spec.flat_size, spec.flat_dtype)
-        return state
+        return {_ROUNDS: np.zeros(1, np.int64), _STEPS: np.zeros(1, np.int64)}
 
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         assert isinstance(update, Contribution | RoundMean)
@@ -90,13 +87,17 @@ class AveragingDriver(ReplicaDriver):
         strategy, step = self.options.strategy, int(shared.state[_STEPS][0])
         for name, change in update.changes.items():
             weights, limit = shared.weights[name], largest(shared.layout.weights[name].dtype)
-            momentum = shared.state[_MOMENTUM + name] if strategy.has_momentum else change[:0]
+            momentum = _momentum(shared, name) if strategy.has_momentum else change[:0]
             for part in dense.blocks(change.size):
                 move = outer_step(
                     strategy, step, weights[part], change[part], momentum[part], limit
                 )
                 if local is not None:
                     local[name][part] += move
+        # A giver whose sync() was cancelled has trained on, and that counts for the next round.
+        if self._gave_as in update.ranks:
+            self._training_in = _open_round(shared)
+        self._gave_as = None
 
     # On a worker
 
@@ -119,6 +120,7 @@ class AveragingDriver(ReplicaDriver):
         trainable = set(work.local.trainable)
         names = [name for name in local if name in trainable or _has_moved(work, name)]
         changes = dense.difference(local, shared, names)
+        self._gave_as = work.rank
         return Contribution(self._training_in, changes, self._weight(work))
 
     def _weight(self, work: Work) -> float:
@@ -182,3 +184,10 @@ def _open_round(shared: SharedModel) -> int:
 
 def _has_moved(work: Work, name: str) -> bool:
     return not dense.same_bits(work.local.weights[name], work.shared.weights[name])
+
+
+def _momentum(shared: SharedModel, name: str) -> Array:
+    """Made on first use: frozen weights need none, and a resumed run may change its strategy."""
+    if _MOMENTUM + name not in shared.state:
+        shared.state[_MOMENTUM + name] = np.zeros_like(shared.weights[name])
+    return shared.state[_MOMENTUM + name]

@@ -137,7 +137,7 @@ class OuterNesterov(Strategy):
         return move
 
 
-_BY_NAME = {
+_BY_NAME: dict[str, Any] = {
     kind.name: kind
     for kind in (
         Arithmetic,
@@ -167,7 +167,8 @@ def as_strategy(given: object) -> Strategy:
         if key not in known:
             cause = unknown_key(str(key), known) if known else f"{name} has no settings"
             raise ConfigurationError(f"{key!r}: {cause}")
-    return _BY_NAME[name](**settings)
+    strategy: Strategy = _BY_NAME[name](**settings)
+    return strategy
 
 
 def _settle_number(strategy: Strategy, setting: str) -> float:

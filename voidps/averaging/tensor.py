@@ -119,7 +119,7 @@ def _weighted_sum(pieces: Mapping[str, Array], weights: Mapping[str, float], out
 
 
 def _change(mean: Array, result: Array) -> Array:
-    """`mean - result`. Where that is not finite, `result` is set to the mean and the change is 0."""
+    """`mean - result`. Where that is not finite, `result` becomes the mean and the change 0."""
     with np.errstate(over="ignore", invalid="ignore"):
         change: Array = mean - result
     if not (finite := np.isfinite(change)).all():

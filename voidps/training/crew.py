@@ -1,4 +1,4 @@
-"""The trainers of one call of `ParallelWrapper.fit`: starting them, dealing batches, ending them."""
+"""The trainers of one `ParallelWrapper.fit`: starting them, dealing batches, ending them."""
 
 import asyncio
 import inspect

@@ -1,0 +1,241 @@
+"""Averaging: its speed and memory alone, the master's memory, accuracy, and a push and pull.
+
+    python -m benchmarks.averaging [averager] [master] [accuracy] [push-pull]
+
+Contenders take turns, and each figure is the median of three rounds.
+"""
+
+import argparse
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from contextlib import contextmanager
+
+import numpy as np
+
+from benchmarks.accuracy import train_dense, train_shared
+from benchmarks.job import run_job
+from benchmarks.ray_peer import ROOT, call_with_ray
+from voidps import ModelParameterServer, VoidConfiguration
+from voidps.averaging import Arithmetic, OuterNesterov, ParameterAverager, WeightedByData
+
+ROUNDS = 3
+MB = 1_000_000
+LOSSLESS = {
+    "gradient_sharing": {"compression": "none"},
+    "averaging": {"frequency": 1},
+}
+
+
+def in_turn(contenders):
+    """The median, by name, of what each function returns."""
+    rounds = [{name: run() for name, run in contenders.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in contenders}
+
+
+def seconds_of(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def peak_bytes_of(function):
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def averager():
+    sets = [np.random.default_rng(node).random(10_000_000, np.float32) for node in range(8)]
+    weights = np.arange(1, 9, dtype=np.float32)
+    for strategy in (Arithmetic(), WeightedByData(), OuterNesterov()):
+        compare_averagers(strategy, sets, weights if strategy == WeightedByData() else None)
+
+
+def compare_averagers(strategy, sets, weights):
+    ours = ParameterAverager(strategy, len(sets))
+    for node, weight in enumerate(() if weights is None else weights):
+        ours.set_node_weight(node, weight)
+    calls = {
+        "voidps": lambda: ours.average_parameters([(n, [s]) for n, s in enumerate(sets)]),
+        "numpy": lambda: np.average(np.stack(sets), axis=0, weights=weights),
+    }
+    calls["voidps"]()
+    if strategy.takes_mean(1):
+        np.testing.assert_allclose(ours.get_averaged_parameters()[0], calls["numpy"](), rtol=1e-5)
+    took = in_turn({name: lambda call=call: seconds_of(call) for name, call in calls.items()})
+    extra = {name: peak_bytes_of(call) / sets[0].nbytes for name, call in calls.items()}
+    print(
+        f"8 x 10 M, {strategy.name}: {took['voidps'] * 1e3:.0f} ms and {extra['voidps']:.2f} sets;"
+        f" np.average {took['numpy'] * 1e3:.0f} ms and {extra['numpy']:.2f} sets:"
+        f" {took['numpy'] / took['voidps']:.1f} times as fast"
+    )
+
+
+@contextmanager
+def master_process(workers, drivers):
+    """A job's configuration, and a function that gives its master's memory once it has ended."""
+    settings = {"workers": workers, "drivers": drivers, "failure_timeout": 120}
+    command = [sys.executable, "-m", "benchmarks.averaging", "--serve", json.dumps(settings)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
+        try:
+            config = VoidConfiguration(master=process.stdout.readline().strip(), **settings)
+            yield config, lambda: int(process.stdout.readline())
+        finally:
+            process.kill()
+
+
+def peak_resident_bytes():
+    # Not getrusage, whose peak a child inherits from its parent.
+    with open("/proc/self/status") as status:
+        return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
+
+
+async def serve(settings):
+    config = VoidConfiguration(master="127.0.0.1:0", **settings)
+    async with ModelParameterServer(config, is_master=True) as server:
+        idle = peak_resident_bytes()
+        print(server.address, flush=True)
+        await server.finish()
+    print(peak_resident_bytes() - idle, flush=True)
+
+
+def master(size=25_000_000):
+    async def worker(config, rank):
+        params = {"w": np.zeros(size, np.float32)}
+        async with ModelParameterServer(config.replace(rank=rank), params) as server:
+            for _ in range(3):
+                params["w"] += rank
+                await server.sync()
+            await server.finish()
+        assert (params["w"] == 3 * (config.workers - 1) / 2).all()
+
+    async def crowd(config):
+        await asyncio.gather(*(worker(config, rank) for rank in range(config.workers)))
+
+    def growth(workers):
+        drivers = {"averaging": {"frequency": 1, "round_timeout": None}}
+        with master_process(workers, drivers) as (config, memory):
+            asyncio.run(crowd(config))
+            return memory()
+
+    grew = in_turn({4: lambda: growth(4), 16: lambda: growth(16)})
+    print(
+        f"the master's peak over its idle size, 25 M parameters: {grew[4] / MB:.0f} MB with 4"
+        f" workers, {grew[16] / MB:.0f} MB with 16: {grew[16] / grew[4]:.2f} times"
+    )
+
+
+def repeats_for(size):
+    return 400 if size <= MB else 10
+
+
+def settled(seconds):
+    return statistics.median(seconds[len(seconds) // 4 :])
+
+
+def sync_seconds(driver, size):
+    """How long `sync()` takes to hand in a step and return with the master's model in place."""
+
+    async def measure(config):
+        params, seconds = {"w": np.zeros(size // 4, np.float32)}, []
+        async with ModelParameterServer(config, params) as server:
+            for _ in range(repeats_for(size)):
+                params["w"] += 1
+                start = time.perf_counter()
+                await server.sync()
+                seconds.append(time.perf_counter() - start)
+            await server.finish()
+        assert (params["w"] == len(seconds)).all()
+        return settled(seconds)
+
+    with master_process(1, {driver: LOSSLESS[driver]}) as (config, _):
+        return asyncio.run(measure(config))
+
+
+def ray_seconds(size):
+    """One call both pushes and pulls, and the result is used where Ray put it, uncopied."""
+    import ray
+
+    @ray.remote
+    class Server:
+        def __init__(self):
+            self.weights = np.zeros(size // 4, np.float32)
+
+        def push_and_pull(self, update):
+            self.weights += update
+            return self.weights
+
+    actor, update = Server.remote(), np.ones(size // 4, np.float32)
+    seconds = []
+    for _ in range(repeats_for(size)):
+        start = time.perf_counter()
+        weights = ray.get(actor.push_and_pull.remote(update))
+        seconds.append(time.perf_counter() - start)
+    assert (weights == len(seconds)).all()
+    return settled(seconds)
+
+
+def push_pull():
+    for size in (MB, 100 * MB):
+        contenders = {name: lambda n=name, s=size: sync_seconds(n, s) for name in LOSSLESS}
+        contenders["ray"] = lambda s=size: call_with_ray("benchmarks.averaging:ray_seconds", s)
+        took = in_turn(contenders)
+        for name in LOSSLESS:
+            print(
+                f"push and pull {size // MB} MB, {name}: {took[name] * 1e3:.2f} ms; a Ray actor"
+                f" {took['ray'] * 1e3:.2f} ms: {took['ray'] / took[name]:.2f} times as fast"
+            )
+
+
+def accuracy(strategies, optimizer, seeds):
+    """Real processes, averaging every 20 steps, beside one process on their joined batches."""
+
+    def report(name, percents):
+        each = ", ".join(f"{percent:.2f}" for percent in percents)
+        print(
+            f"Fashion, {optimizer}, {name}: {statistics.mean(percents):.2f}% ({each})", flush=True
+        )
+        return statistics.mean(percents)
+
+    dense = report("dense", [train_dense(optimizer, 4, seed) for seed in range(seeds)])
+    for strategy in strategies:
+        options = {"frequency": 20, "strategy": strategy, "round_timeout": None}
+        settings = {"workers": 4, "drivers": {"averaging": options}, "failure_timeout": 120}
+        firsts = [run_job(settings, train_shared, optimizer, seed)[1][0] for seed in range(seeds)]
+        averaged = report(strategy, [percent for percent, *_ in firsts])
+        print(f"  against dense: {averaged - dense:+.2f} points", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help="by default all")
+    parser.add_argument("--strategies", nargs="+", default=["outer_nesterov", "arithmetic"])
+    parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam")
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    parts = {
+        "averager": averager,
+        "master": master,
+        "accuracy": lambda: accuracy(args.strategies, args.optimizer, args.seeds),
+        "push-pull": push_pull,
+    }
+    if args.serve:
+        asyncio.run(serve(args.serve))
+    elif unknown := set(args.parts) - parts.keys():
+        parser.error(f"the parts are {', '.join(parts)}; not {', '.join(unknown)}")
+    else:
+        for part in args.parts or parts:
+            parts[part]()
+
+
+if __name__ == "__main__":
+    main()
