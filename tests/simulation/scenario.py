@@ -53,7 +53,9 @@ class Scenario:
             faults.append(Fault(at, kind, rank, length() / (3 if kind == "kill" else 1)))
             if kind == "kill" and rank is None and rng.random() < 0.6:
                 # A worker that misses the recovery, perhaps with the most advanced copy.
-                late = Fault(at + delay * rng.random(), "partition", rng.randrange(workers), length())
+                late = Fault(
+                    at + delay * rng.random(), "partition", rng.randrange(workers), length()
+                )
                 faults.append(late)
         return cls(
             seed=seed,

@@ -117,7 +117,9 @@ class World:
         # The ballast makes a dense update larger than the smallest budget.
         params = {"cells": life.cells, "ballast": np.zeros(400, np.float32)}
         transport = self.network.transport(f"worker-{life.rank}")
-        server = ModelParameterServer(self.config.replace(rank=life.rank), params, transport=transport)
+        server = ModelParameterServer(
+            self.config.replace(rank=life.rank), params, transport=transport
+        )
         try:
             async with server:
                 while server.start_position[0] + life.steps < self.scenario.steps:
@@ -214,7 +216,9 @@ class World:
                 self._note("log", leader.term.feeds.log.nbytes)
             elif self.recoveries:
                 for life in self._current.values():
-                    life.missed_a_recovery |= bool(self._impaired[life.rank] or self._impaired[None])
+                    life.missed_a_recovery |= bool(
+                        self._impaired[life.rank] or self._impaired[None]
+                    )
 
     def _leader(self):
         with contextlib.suppress(VoidError):

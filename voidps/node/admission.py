@@ -48,8 +48,11 @@ class Admission:
             await self._welcome(self._shards.admit(hello, link.address), link, hello)
             return
         await runtime.wait(lambda: self.is_open, pulse=runtime.job_pulse)
-        if hello.rank is not None and not hello.is_observer:
+        if hello.rank is not None:
             await self._outwait_holder(hello.rank)
+        elif not hello.is_observer:
+            # Which ranks are free is known only once the earlier members are back or given up on.
+            await runtime.wait(lambda: self.membership.is_gathered, pulse=runtime.job_pulse)
         async with self._door:
             await runtime.board.detach(hello.node, "it dialled again")
             rank = None if hello.is_observer else self.membership.choose_rank(hello.rank)

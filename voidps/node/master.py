@@ -231,6 +231,7 @@ class MasterNode(Node):
         self._told.add(event)
         async with self.runtime.turn:
             await self.runtime.tell_drivers("on_job_event", event)
+        self.runtime.job_pulse.notify()
         self.runtime.check()
 
     @property

@@ -174,7 +174,4 @@ class Membership:
 
     def _is_free(self, rank: int) -> bool:
         seat = self.seats.get(rank)
-        if seat is None:
-            return True
-        is_taken = seat.is_linked or seat.standing is Standing.FINISHED
-        return not is_taken and not (rank in self._awaited and not self._is_gathered)
+        return seat is None or not (seat.is_linked or seat.standing is Standing.FINISHED)

@@ -1,14 +1,14 @@
 """The small files in a job's output folder. All functions block."""
 
+import functools
 import itertools
-import json
 import logging
 import math
 import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,6 +16,8 @@ from voidps.errors import ConfigurationError
 from voidps.node.membership import Seat
 
 logger = logging.getLogger("voidps")
+
+_Record = TypeVar("_Record")
 
 MODEL = "model.safetensors"
 SUMMARY = "summary.json"
@@ -36,13 +38,18 @@ class RunRecord:
     format_version: int = 1
 
     def to_json(self) -> str:
-        seats = [vars(seat) | {"standing": seat.standing.value} for seat in self.seats]
-        return json.dumps(vars(self) | {"seats": seats}, indent=2) + "\n"
+        return json_form(RunRecord).dump_json(self, indent=2).decode() + "\n"
+
+
+@functools.cache
+def json_form(kind: type[_Record]) -> TypeAdapter[_Record]:
+    """Converts a dataclass to and from JSON. It is slow to build, so that waits for first use."""
+    return TypeAdapter(kind)
 
 
 def read_run_record(output: Path) -> RunRecord | None:
     try:
-        return TypeAdapter(RunRecord).validate_json((output / RUN).read_bytes())
+        return json_form(RunRecord).validate_json((output / RUN).read_bytes())
     except FileNotFoundError:
         return None
     except (OSError, ValidationError) as error:

@@ -1,9 +1,10 @@
 """Finding a job's drivers, and the driver for a message."""
 
+import functools
 import importlib
 import sys
 from collections.abc import Iterable
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Self
 
 from voidps.config import VoidConfiguration
@@ -73,7 +74,7 @@ def load_driver_class(config: VoidConfiguration, name: str) -> type[TrainingDriv
     if config.folder is not None and str(config.folder) not in sys.path:
         sys.path.insert(0, str(config.folder))
         importlib.invalidate_caches()
-    installed = entry_points(group=ENTRY_POINT_GROUP)
+    installed = _installed_drivers(tuple(sys.path))
     known = f"the installed drivers are {', '.join(sorted(installed.names))}; or give module:Class"
     if name not in installed.names and ":" not in name:
         raise config.error_at("drivers", name, cause=f"no driver has this name: {known}")
@@ -86,6 +87,12 @@ def load_driver_class(config: VoidConfiguration, name: str) -> type[TrainingDriv
     if not (isinstance(kind, type) and issubclass(kind, TrainingDriver)):
         raise config.error_at("drivers", name, cause=f"is not a TrainingDriver class: {known}")
     return kind
+
+
+@functools.cache
+def _installed_drivers(import_path: tuple[str, ...]) -> EntryPoints:
+    """Looking reads every installed package's metadata, so it is done once for each path."""
+    return entry_points(group=ENTRY_POINT_GROUP)
 
 
 def build_driver(

@@ -4,11 +4,10 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
-
 from voidps.config import DriverOptions
 from voidps.errors import HandshakeError, ProtocolError
 from voidps.node import DriverContext, JobEvent, NodeRole, Peer, TrainingDriver
+from voidps.node.output import json_form
 from voidps.replica.algorithm import Algorithm
 from voidps.replica.copy import Copy
 from voidps.replica.follower import Follower
@@ -182,12 +181,12 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         # A snapshot lets training go on while the disk works, but the closing sum needs the room.
         has_room = term and not term.sequencer.has_hand_ins and not term.sequencer.is_closed
         snapshot = term.feeds.current_snapshot() if term and has_room else None
-        header = TypeAdapter(SnapshotHeader).dump_python(copy.header(), mode="json")
+        header = json_form(SnapshotHeader).dump_python(copy.header(), mode="json")
         return {"header": header, **(snapshot.arrays if snapshot else copy.arrays())}
 
     def load_state(self, state: dict[str, Any]) -> None:
         if isinstance(self.side, Leader) and "header" in state:
-            header = TypeAdapter(SnapshotHeader).validate_python(state.pop("header"))
+            header = json_form(SnapshotHeader).validate_python(state.pop("header"))
             self.side.recovery.checkpoint = Copy.assemble(header, state)
 
     def model_arrays(self) -> Mapping[str, Array]:

@@ -45,7 +45,10 @@ class Cluster:
             nodes.push_async_exit(self._close_master)
             self.config = self.config.replace(master=self.master.address)
             for index in range(self.config.shards):
-                config, transport = self.config.replace(rank=index), self.transport(f"shard-{index}")
+                config, transport = (
+                    self.config.replace(rank=index),
+                    self.transport(f"shard-{index}"),
+                )
                 shard = VoidParameterServer(config, NodeRole.SHARD, transport=transport)
                 self.shards.append(await nodes.enter_async_context(shard))
             # First of all on the way out, or the shards' leaving would fail the job.
@@ -67,7 +70,9 @@ class Cluster:
     async def worker(self, **changes: Any) -> VoidParameterServer:
         """A worker that has joined, for requests. `changes` apply to its configuration."""
         transport = self.transport(f"worker-{next(self._numbers)}")
-        node = VoidParameterServer(self.config.replace(**changes), NodeRole.WORKER, transport=transport)
+        node = VoidParameterServer(
+            self.config.replace(**changes), NodeRole.WORKER, transport=transport
+        )
         self._workers.append(await self._nodes.enter_async_context(node))
         return node
 

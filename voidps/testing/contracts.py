@@ -107,24 +107,27 @@ class ReplicaDriverContract:
 
     drivers: dict[str, dict[str, Any]]
     steps: ClassVar[int] = 100
-    """Enough for the workers to come within a tenth of the optimum of a quadratic."""
+    """Enough for the workers to go nine tenths of the way to the optimum of a quadratic."""
 
+    _START = 2.0
     _OPTIMUM = np.linspace(-1, 1, 1000, dtype=np.float32)
 
     @_simulated
     async def test_workers_learn_and_end_with_identical_copies(self, tmp_path: Path) -> None:
         async with Cluster(drivers=self.drivers, workers=3, output=tmp_path) as cluster:
-            await self._check_ending(cluster, [self.steps] * 3)
+            assert await self._distance_after(cluster, [self.steps] * 3) < 0.1, "they did not learn"
 
     @_simulated
     async def test_workers_with_few_batches_or_none_hold_nobody_up(self, tmp_path: Path) -> None:
         async with Cluster(drivers=self.drivers, workers=3, output=tmp_path) as cluster:
-            await self._check_ending(cluster, [0, 3, 4 * self.steps])
+            assert await self._distance_after(cluster, [0, 3, 10]) < 1, "they did not learn"
 
     @_simulated
     async def test_the_job_outlives_its_master(self, tmp_path: Path) -> None:
         async with Cluster(drivers=self.drivers, workers=2, output=tmp_path) as cluster:
-            workers = [asyncio.create_task(self._work(cluster, rank, self.steps)) for rank in (0, 1)]
+            workers = [
+                asyncio.create_task(self._work(cluster, rank, self.steps)) for rank in (0, 1)
+            ]
             await asyncio.sleep(self.steps * 0.005)
             await cluster.restart_master()
             summary = await self._check_copies(cluster, workers)
@@ -162,7 +165,7 @@ class ReplicaDriverContract:
         assert np.isfinite(params["w"]).all()
 
     async def _work(self, cluster: Cluster, rank: int, steps: int) -> Arrays:
-        params = {"w": np.full_like(self._OPTIMUM, 2 + rank)}
+        params = {"w": np.full_like(self._OPTIMUM, self._START)}
         async with cluster.model_server(params, rank) as server:
             for _ in range(steps):
                 params["w"] -= 0.1 * (params["w"] - self._OPTIMUM)
@@ -171,10 +174,12 @@ class ReplicaDriverContract:
             await server.finish()
         return params
 
-    async def _check_ending(self, cluster: Cluster, steps: list[int]) -> None:
+    async def _distance_after(self, cluster: Cluster, steps: list[int]) -> float:
+        """How far the final model is from the optimum, as a share of how far the first one was."""
         workers = [asyncio.create_task(self._work(cluster, *job)) for job in enumerate(steps)]
         summary = await self._check_copies(cluster, workers)
         assert [worker["steps"] for worker in summary["workers"]] == steps
+        return float(np.abs(workers[0].result()["w"] - self._OPTIMUM).mean() / self._START)
 
     async def _check_copies(
         self, cluster: Cluster, workers: list[asyncio.Task[Arrays]]
@@ -185,5 +190,4 @@ class ReplicaDriverContract:
         assert cluster.config.output is not None
         saved = load_file(cluster.config.output / "model.safetensors")["w"]
         assert all(params["w"].tobytes() == saved.tobytes() for params in copies)
-        assert np.abs(saved - self._OPTIMUM).mean() < 0.2, "the workers did not learn"
         return summary

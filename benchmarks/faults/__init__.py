@@ -1,0 +1,1 @@
+"""What voidps does under faults and long load: `python -m benchmarks.faults ROW`."""
