@@ -23,7 +23,7 @@ from voidps.sharing.space import IndexSpace
 TENSORS = 100
 WORKERS = 2
 WARM_UP_STEPS = 30
-BOUNDS = {"threshold": "worker 2.5 M, master 3 M", "none": "worker 4 M, master 3 M"}
+BOUNDS = {"threshold": "worker 2.5 M (4 M joining), master 3 M", "none": "worker 4 M, master 3 M"}
 
 
 def load_kernels():
@@ -58,6 +58,8 @@ def work(config, size, steps):
     load_kernels()
     before, seconds = reset_peak(), []
     with ModelParameterServer(config, params) as server:
+        joining = peak_resident() - before
+        reset_peak()
         for _ in range(steps):
             for array in params.values():
                 array += noise[random.integers(length) :][:length]
@@ -65,7 +67,7 @@ def work(config, size, steps):
             server.sync()
             seconds.append(time.perf_counter() - start)
         server.finish()
-    return peak_resident() - before, statistics.median(seconds[-10:])
+    return joining, peak_resident() - before, statistics.median(seconds[-10:])
 
 
 def main():
@@ -85,15 +87,16 @@ def main():
                 "drivers": {"gradient_sharing": {"compression": args.compression}},
             }
             (fixed, of_master), workers = run_job(settings, work, size, steps, master=master)
-        peaks, seconds = zip(*workers, strict=True)
-        return fixed, of_master, max(peaks), statistics.mean(seconds)
+        joining, training, seconds = zip(*workers, strict=True)
+        return fixed, of_master, max(joining), max(training), statistics.mean(seconds)
 
     print(f"bounds: {BOUNDS[args.compression]}")
     for size in args.sizes:
         runs = [measure(size) for _ in range(args.runs)]
-        fixed, of_master, of_worker, seconds = np.median(runs, axis=0)
+        fixed, of_master, joining, of_worker, seconds = np.median(runs, axis=0)
         print(
-            f"{size:>12,} parameters: worker {of_worker / (4 * size):.2f} M, "
+            f"{size:>12,} parameters: worker {of_worker / (4 * size):.2f} M "
+            f"({joining / (4 * size):.2f} M joining), "
             f"master {of_master / (4 * size):.2f} M beside a fixed {fixed / 1e6:.0f} MB; "
             f"sync() {seconds * 1e3:.1f} ms, {seconds * 1e9 / size:.2f} ns a parameter",
             flush=True,

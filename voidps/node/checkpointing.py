@@ -26,7 +26,7 @@ from voidps.wire import VoidMessage
 logger = logging.getLogger("voidps")
 
 KEPT = 3
-MAX_COPIED_BYTES = 128 << 20
+MAX_COPIED_BYTES = 16 << 20
 """Larger state is not copied first: hooks wait while it goes to the operating system's cache."""
 
 

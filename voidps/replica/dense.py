@@ -4,15 +4,37 @@ It goes block by block, so that temporaries stay in the cache, and multiplies an
 steps, so that every CPU gives the same bits.
 """
 
+import math
+import mmap
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import xxhash
+from numpy.typing import DTypeLike
 
 from voidps.errors import NonFiniteUpdateError, ProtocolError
 from voidps.replica.layout import Array, Arrays, TensorSpec
 
 BLOCK = 1 << 16
+_MAPPED_BYTES = range(1 << 17, 1 << 25)
+
+
+def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """An array for one of a model's copies, whose memory goes back to the system when it is freed.
+
+    Between these sizes `malloc` would keep it, in an arena that only one thread uses again.
+    """
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+    if nbytes not in _MAPPED_BYTES:
+        return np.zeros(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY))
+
+
+def copy(array: Array) -> Array:
+    """A contiguous copy, in memory like that of `zeros`."""
+    result = zeros(array.shape, array.dtype)
+    np.copyto(result, array)
+    return result
 
 
 def blocks(size: int, block: int = BLOCK) -> Iterator[slice]:

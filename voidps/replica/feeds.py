@@ -10,6 +10,7 @@ import weakref
 from collections import deque
 from dataclasses import dataclass, field
 
+from voidps.replica import dense
 from voidps.replica.copy import Copy
 from voidps.replica.entries import Entry, Submission
 from voidps.replica.layout import Array, Arrays
@@ -127,7 +128,7 @@ class Feeds:
         return snapshot if snapshot.index == self.log.last_index else None
 
     def take_snapshot(self) -> Snapshot:
-        arrays = {key: array.copy() for key, array in self._copy.arrays().items()}
+        arrays = {key: dense.copy(array) for key, array in self._copy.arrays().items()}
         for array in arrays.values():
             array.flags.writeable = False
         self._offer = SnapshotOffer(next(self._numbers), forms_of(arrays), self._copy.header())

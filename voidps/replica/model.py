@@ -27,7 +27,8 @@ class SharedModel:
     def of(cls, layout: Layout, params: Mapping[str, Array], *, copy: bool) -> "SharedModel":
         def hold(spec: TensorSpec) -> Array:
             flat = spec.flatten(params[spec.name])
-            return flat.copy() if copy and np.may_share_memory(flat, params[spec.name]) else flat
+            is_the_callers = np.may_share_memory(flat, params[spec.name])
+            return dense.copy(flat) if copy and is_the_callers else flat
 
         return cls(
             layout,

@@ -91,6 +91,6 @@ def _allocate(form: ArrayForm) -> Array:
     try:
         if np.dtype(form.dtype).hasobject:
             raise TypeError("it holds objects")
-        return np.empty(form.shape, form.dtype)
+        return dense.zeros(form.shape, form.dtype)
     except (TypeError, ValueError, MemoryError) as error:
         raise ProtocolError(f"cannot take an array of {form.dtype} {form.shape}: {error}") from None

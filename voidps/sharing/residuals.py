@@ -31,7 +31,7 @@ def residual_parts(
         quanta = [(found[segment].codes(), size) for found, size in sent if segment in found]
         changes = {}
         for name, place, offset in space.slices(segment):
-            change = np.empty_like(shared[name][place])
+            change = dense.zeros((place.stop - place.start,), shared[name].dtype)
             dense.subtract(name, local[name][place], shared[name][place], change)
             for codes, size in quanta:
                 first, last = np.searchsorted(codes, (2 * offset, 2 * (offset + len(change))))
@@ -69,7 +69,7 @@ class ResidualSum:
             if name in part.changes:
                 if name not in self._sums:
                     spec = self._space.layout.weights[name]
-                    self._sums[name] = np.zeros(spec.flat_size, spec.flat_dtype)
+                    self._sums[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
                 self._sums[name][place] += part.changes[name]
 
     def mean(self) -> MeanResidual | None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
 from voidps.sharing import encoding
 from voidps.sharing.messages import SilentUpdatesMessage
@@ -43,7 +44,7 @@ class StepFunction(enum.StrEnum):
         if self is not StepFunction.AUTO:
             return {}
         size = sum(spec.flat_size for spec in layout.weights.values())
-        return {HEAT: np.zeros(size, np.uint8), TURN: np.zeros(1, np.int64)}
+        return {HEAT: dense.zeros((size,), np.uint8), TURN: np.zeros(1, np.int64)}
 
     def step(
         self,
