@@ -42,6 +42,7 @@ class Job:
     network: MemoryNetwork
     master: VoidParameterServer
     shards: list[VoidParameterServer]
+    summary: dict | None = None
 
     def worker(self, rank=0, observer=False, **changes):
         config = self.config.replace(rank=rank, **changes)
@@ -54,7 +55,8 @@ class Job:
 
     async def run(self):
         await asyncio.gather(*map(self.run_worker, range(self.config.workers)))
-        return await self.master.finish()
+        self.summary = await self.master.finish()
+        return self.summary
 
     async def until_trained(self, requests):
         while sum(node.stats["steps"] for node in self.holders) < requests:

@@ -31,7 +31,7 @@ def prepare(path, workers=1, **options):
     while counter.count_block():
         pass
     vocabulary = counter.vocabulary()
-    plan = Schedule(corpus, vocabulary, options, workers)
+    plan = Schedule(corpus, vocabulary, options, workers, cbow=False)
     plan.check_trains()
     return vocabulary, plan
 

@@ -9,8 +9,9 @@ from voidps.errors import DriverError
 from voidps.word2vec import SkipGramRequest
 from voidps.word2vec.kernels import SLACK
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.tables import INPUT_CAP, Tables
-from voidps.word2vec.targets import alias_table, huffman_tree
+from voidps.word2vec.rates import rate_cap
+from voidps.word2vec.tables import Tables
+from voidps.word2vec.targets import alias_table, huffman_tree, subtree_totals
 
 COUNTS = 5000 // np.arange(1, 41)
 OBJECTIVES = [
@@ -101,7 +102,9 @@ def test_the_huffman_tree_is_optimal_and_its_leaves_share_all_probability():
         joined = heapq.heappop(heap) + heapq.heappop(heap)
         heapq.heappush(heap, joined)
         cost += joined
-    assert huffman_tree(COUNTS)[1][: len(COUNTS)] @ COUNTS == cost
+    links, depths = huffman_tree(COUNTS)
+    assert depths[: len(COUNTS)] @ COUNTS == cost
+    assert subtree_totals(links, COUNTS.astype(np.float32)).sum() == cost
 
     tables = tables_of(1, negative=0, hs=True)
     words = np.arange(len(COUNTS), dtype=np.int32)
@@ -117,8 +120,22 @@ def test_only_a_hot_row_is_slowed_and_more_so_with_more_frames_in_flight():
     request = SkipGramRequest(contexts, np.ones_like(contexts), contexts, 0.025, 0)
     for in_flight in (1, 16):
         rates = tables_of(1).plan(replace(request, in_flight=in_flight)).context_rates
-        assert rates[:-1].sum() * in_flight == pytest.approx(INPUT_CAP, rel=0.01)
-        assert rates[-1] == np.float32(0.025)
+        assert rates[:-1].sum() * in_flight == pytest.approx(1.2 / 6, rel=0.05)
+    assert tables_of(1).plan(request).context_rates[-1] == np.float32(0.025)
+
+
+def test_a_common_word_is_slowed_for_its_uses_in_other_frames_too():
+    words = np.array([0, 39], np.int32)
+    request = SkipGramRequest(words, np.ones_like(words), words, 0.025, 0, in_flight=64)
+    common, rare = tables_of(1, sample=0).plan(request).context_rates
+    assert rare == np.float32(0.025)
+    assert common < rare / 3
+
+
+def test_the_cap_rises_with_the_variety_of_the_text_and_not_with_a_long_tail():
+    even = np.full(50_000, 1 / 50_000, np.float32)
+    tailed = np.concatenate([np.full(40, 0.9 / 40, np.float32), even / 10])
+    assert [rate_cap(even), rate_cap(tailed)] == [4.8, 1.2]
 
 
 @pytest.mark.parametrize(

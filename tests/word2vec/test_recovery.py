@@ -122,20 +122,19 @@ def test_a_resume_with_another_corpus_or_seed_is_refused(config, corpus, tmp_pat
 
     run_simulated(lose_a_shard(config))
     reseeded = config.replace(drivers={"skipgram": config.drivers["skipgram"] | {"seed": 2}})
-    with pytest.raises(ConfigurationError, match="`seed` is 2 .* but 1 for the run"):
+    with pytest.raises(ConfigurationError, match="`seed` must stay 1"):
         run_simulated(resume(reseeded))
     corpus.write_text(corpus.read_text() + "a1 a2\n")
     with pytest.raises(ConfigurationError, match="every worker needs that same corpus"):
         run_simulated(resume(config))
 
 
-def test_a_worker_with_other_settings_is_refused(config):
+def test_a_worker_that_would_divide_the_corpus_otherwise_is_refused(config):
     async def main():
-        drivers = {"skipgram": config.drivers["skipgram"] | {"window": 2}}
-        async with serving(config) as job, job.worker(drivers=drivers) as node:
+        async with serving(config) as job, job.worker(workers=2) as node:
             await node.run_worker()
 
-    with pytest.raises(DriverError, match="`window` is 5 on the shards, but 2 for worker 0"):
+    with pytest.raises(DriverError, match="`workers` is 2 for worker 0, and 1 here"):
         run_simulated(main())
 
 

@@ -58,7 +58,7 @@ def test_several_workers_with_frames_in_flight_fill_the_output(corpus, tmp_path,
     np.testing.assert_array_equal(vectors, job.table())
     np.testing.assert_equal(load_file(output / "model.safetensors"), {"syn0": vectors})
     assert [shard.storage["syn0"].shape for shard in job.shards] == [(40, 6), (40, 7)]
-    for worker in job.master.stats["workers"]:
+    for worker in job.summary["workers"]:
         assert worker["figures"]["progress"] == 1
         assert worker["figures"]["words_per_second"] > 0
         assert 0 < worker["figures"]["loss"] < 6 * np.log(2)

@@ -24,7 +24,7 @@ def word2vec(
         Option("--output", "-o", metavar="FILE", help="The vectors: .bin is binary, else text."),
     ],
     shards: Annotated[
-        int | None, Option(min=0, help="Processes that share the columns. Default: one a core.")
+        int | None, Option(min=0, help="Processes that share the columns. Default: cores - 1.")
     ] = None,
     workers: Annotated[int, Option(min=1, help="Processes that share the corpus.")] = 1,
     cbow: Annotated[bool, Option("--cbow", help="Train CBOW instead of skip-gram.")] = False,
@@ -84,8 +84,9 @@ def word2vec(
 
 
 def default_shards(dimensions: int) -> int:
+    """One core is left to the worker and to the nodes' network threads."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(cores or 1, dimensions // NARROWEST_SLICE))
+    return max(1, min((cores or 1) - 1, dimensions // NARROWEST_SLICE))
 
 
 def _in_flags(message: str) -> str:

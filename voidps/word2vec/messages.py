@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from voidps.wire import TrainingMessage, VoidMessage
 from voidps.word2vec.arrays import Ids
@@ -12,7 +11,10 @@ from voidps.word2vec.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class WindowsRequest(TrainingMessage):
-    """Window p predicts `words[p]` from the next `sizes[p]` of `contexts`. Replies: the loss."""
+    """Window p predicts `words[p]` from the next `sizes[p]` of `contexts`.
+
+    The reply is the mean loss of a prediction.
+    """
 
     words: Ids
     sizes: Ids
@@ -60,7 +62,8 @@ class PlaceRequest(TrainingMessage):
     """Answered with that worker's `Place` as plain data, or None until the tables are open."""
 
     rank: int
-    settings: dict[str, Any]
+    workers: int
+    """Among how many the worker thinks that the corpus is divided."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -43,11 +43,6 @@ class Word2VecOptions(DriverOptions):
         if not self.negative and not self.hs:
             raise ValueError("nothing would be trained: with --negative 0, turn --hs on")
         return self
-
-    def job_settings(self, workers: int) -> dict[str, Any]:
-        """What has to be the same on every node, and after a resume. Paths may differ."""
-        settings = self.model_dump(mode="json", exclude={"corpus", "vectors", "init"})
-        return settings | {"workers": workers}
 
     def vectors_path(self, output: Path | None) -> Path | None:
         """Where the vectors go, in a job whose output folder is `output`."""

@@ -8,6 +8,7 @@ this frame, whichever says more. That needs no state, so every shard finds the s
 the order in which frames reach it.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ from voidps.word2vec.jit import compiled
 from voidps.word2vec.windows import RUN
 
 _CHANCE_REPEATS = 2 * RUN  # a run uses even a rare row several times, which says nothing of others
+
+
+def rate_cap(shares: Floats) -> float:
+    """What the rates of a row's dots in flight may add up to, given each word's share of the text.
+
+    In a small vocabulary all rows are at the cap and swing together, from about 2 on. In a varied
+    one few are, and they pull different ways, so the cap rises with the perplexity.
+    """
+    perplexity = math.exp(-float(shares @ np.log(shares.clip(1e-30))))
+    return 1.2 * min(max(math.sqrt(perplexity / 500), 1), 4)
 
 
 class RowUse:

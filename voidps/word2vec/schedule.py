@@ -18,7 +18,8 @@ from voidps.word2vec.vocabulary import Vocabulary
 from voidps.word2vec.windows import Windows, keep_chances
 
 BLOCK_BYTES = 4 << 20
-FRAME_PAIRS = 24_576  # of word and context: enough work that a frame's messages cost little
+FRAME_PAIRS = 40_000
+"""Of word and context: enough work that a frame's messages cost little. CBOW takes twice that."""
 FEWEST_ROUNDS = 1000  # of fresh dots in a whole run: a small corpus gets small frames
 FINAL_ALPHA = 0.004  # of the first, as gensim's 0.0001 is of 0.025
 
@@ -36,7 +37,12 @@ class Block:
 
 class Schedule:
     def __init__(
-        self, corpus: Corpus, vocabulary: Vocabulary, options: Word2VecOptions, workers: int
+        self,
+        corpus: Corpus,
+        vocabulary: Vocabulary,
+        options: Word2VecOptions,
+        workers: int,
+        cbow: bool,
     ) -> None:
         if corpus.stored_bytes != vocabulary.stored_bytes:
             raise ConfigurationError(
@@ -54,10 +60,11 @@ class Schedule:
         # A large vocabulary spreads them over more rows, and can bear more.
         reach = 10 if options.window == "all" else options.window + 1
         pairs = float(vocabulary.counts @ self._chances) * reach * options.epochs
-        most = min(max(len(vocabulary), 3 * FRAME_PAIRS), 8 * FRAME_PAIRS)
+        full = FRAME_PAIRS * (2 if cbow else 1)
+        most = min(max(len(vocabulary), 2 * full), 6 * full)
         share = min(pairs / FEWEST_ROUNDS, most) / workers
         targets = options.negative + 1 + options.hs * math.log2(len(vocabulary))
-        self.frames_in_flight = math.ceil(share / FRAME_PAIRS)
+        self.frames_in_flight = math.ceil(share / full)
         """For each worker."""
         size = min(share / self.frames_in_flight, _FRAME_DOTS / targets)
         self._frame_pairs = max(int(size), _FEWEST_PAIRS)

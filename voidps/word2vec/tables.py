@@ -13,13 +13,11 @@ from voidps.word2vec.jit import compiled, fraction, random_bits
 from voidps.word2vec.kernels import SLACK, TILE, apply_gradients, partial_dots
 from voidps.word2vec.messages import WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.rates import RowUse
+from voidps.word2vec.rates import RowUse, rate_cap
 from voidps.word2vec.simd import LANES
 from voidps.word2vec.targets import alias_table, draw_targets, huffman_tree, subtree_totals
 from voidps.word2vec.windows import keep_chances
 
-RATE_CAP = 1.2
-"""What the rates of a row's dots in flight may add up to. At twice this, small vocabularies swing."""
 CBOW_SHARERS = 4
 """CBOW windows that use the same negatives, much as a skip-gram window's pairs do."""
 MAX_DOTS = 1 << 27  # in a request
@@ -68,6 +66,7 @@ class Tables:
             uses[-1 - size : -2] = subtree_totals(self._links, shares)
             self.arrays["syn1"] = self._outputs[-1 - size : -1, :width]
         self._input_use, self._output_use = RowUse(shares), RowUse(uses)
+        self._cap = rate_cap(shares)
         self._most_targets = options.negative + int(self._depths.max(initial=0)) + TILE
 
         # Output rows start at random, not at zero as in the original. Input rows then learn from
@@ -101,7 +100,7 @@ class Tables:
             dot_count = int(np.diff(target_at) @ request.sizes)
         # Beyond a dozen, further targets are confidently wrong ones, which pull very little.
         targets_per_pair = min(max(int(np.count_nonzero(signs)) / len(words), 1), 12)
-        input_cap, output_cap = RATE_CAP / targets_per_pair, RATE_CAP / pairs_per_target
+        input_cap, output_cap = self._cap / targets_per_pair, self._cap / pairs_per_target
         alpha, in_flight = request.alpha, request.in_flight
         return Step(
             contexts,

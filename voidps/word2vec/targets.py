@@ -97,18 +97,22 @@ def draw_targets(
         at[p + 1] = at[p] + (count + TILE - 1) // TILE * TILE
     targets = np.empty(at[-1], np.int32)
     signs = np.zeros(at[-1] + SLACK, np.float32)
+    negatives = np.empty(negative, np.int32)
     for p in range(len(words)):
         word, t = words[p], np.int64(at[p])
         if negative:
             targets[t], signs[t] = word, 1
             t += 1
+            for n in range(negative if p % sharers == 0 else 0):
+                bits = random_bits(seed, p * negative + n)
+                slot = np.uint64(below(bits, len(chance)))
+                other = np.uint64(alias[slot])
+                negatives[n] = slot if fraction(bits) < chance[slot] else other
             for n in range(negative):
-                bits = random_bits(seed, p // sharers * negative + n)
-                slot = below(bits, len(chance))
-                other = alias[slot]
-                drawn = other + (slot - other) * (fraction(bits) < chance[slot])  # no branch
-                targets[t], signs[t] = (spare_row, 0) if drawn == word else (drawn, -1)
-                t += 1
+                is_word = negatives[n] == word
+                targets[np.uint64(t + n)] = spare_row if is_word else negatives[n]
+                signs[np.uint64(t + n)] = 0 if is_word else -1
+            t += negative
         node = np.int64(word)
         for _ in range(depths[word] if size else 0):
             link = links[node]

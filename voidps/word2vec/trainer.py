@@ -5,7 +5,7 @@ gets their sum back, and applies the same gradients to its own columns.
 """
 
 import asyncio
-import importlib
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, DriverError, VoidError
+from voidps.errors import ConfigurationError, DriverError
 from voidps.node import BaseTrainer, DotAggregation, DriverContext, NodeRole, VoidParameterServer
 from voidps.wire import Frame, TrainingMessage
 from voidps.word2vec import checks, messages, similarity
@@ -28,6 +28,9 @@ from voidps.word2vec.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from voidps.word2vec.tables import Step, Tables
+    from voidps.word2vec.worker import Worker
+
+logger = logging.getLogger("voidps")
 
 
 class Word2VecTrainer(BaseTrainer):
@@ -50,7 +53,7 @@ class Word2VecTrainer(BaseTrainer):
     options: Word2VecOptions
 
     def runs_on(self, role: NodeRole, holds_slice: bool) -> bool:
-        return holds_slice or role is NodeRole.MASTER
+        return True  # for the checks and the loading in `init`; requests only reach shards
 
     def preflight(self, config: VoidConfiguration) -> None:
         checks.check_shards(self.options, config)
@@ -70,14 +73,19 @@ class Word2VecTrainer(BaseTrainer):
             checks.check_output(self.options, context.configuration)
         if context.shard_index is not None:
             await context.offload(_compile, self.options.hs)
+        elif context.role is NodeRole.WORKER and context.rank is not None:
+            await context.offload(_load_worker)
 
     async def work(self, node: VoidParameterServer) -> None:
-        worker = await asyncio.to_thread(importlib.import_module, "voidps.word2vec.worker")
-        await worker.Worker(node, self.options, self.target_message_class).run()
+        worker_class = await asyncio.to_thread(_load_worker)
+        await worker_class(node, self.options, self.target_message_class).run()
 
     async def export(self, node: VoidParameterServer) -> None:
-        if any(worker["state"] == "failed" for worker in node.stats["workers"]):
-            return  # half-trained vectors must not take the place of an earlier run's
+        for worker in node.stats["workers"]:
+            if worker["state"] == "failed":
+                return  # half-trained vectors must not take the place of an earlier run's
+            if worker["state"] != "finished":
+                logger.warning("worker %d may not have trained all of its share", worker["rank"])
         if path := self.options.vectors_path(self.context.configuration.output):
             await export_vectors(node, path, self.options.dimensions)
 
@@ -89,8 +97,9 @@ class Word2VecTrainer(BaseTrainer):
                 self.pick_everywhere(self._dot_request(requests))
             case WindowsRequest():
                 self.pick_everywhere(self._dot_request([message]))
-            case messages.PlaceRequest(rank, settings):
-                self._check_settings(settings, f"worker {rank}", DriverError)
+            case messages.PlaceRequest(rank, workers):
+                if workers != (ours := self.context.configuration.workers):
+                    raise DriverError(f"`workers` is {workers} for worker {rank}, and {ours} here")
                 place = self._places[rank].to_data() if self._is_open else None
                 await self.finish_training(message, place)
             case messages.VocabularyRequest():
@@ -137,7 +146,7 @@ class Word2VecTrainer(BaseTrainer):
             return {}
         vocabulary = self._vocabulary
         return {
-            "settings": self.options.job_settings(self.context.configuration.workers),
+            "settings": self._settings(),
             "spellings": np.frombuffer(vocabulary.spellings, np.uint8),
             "counts": vocabulary.counts,
             "text_bytes": vocabulary.text_bytes,
@@ -149,7 +158,9 @@ class Word2VecTrainer(BaseTrainer):
     def load_state(self, state: dict[str, Any]) -> None:
         if not state:
             return
-        self._check_settings(state["settings"], "the run that is being resumed", ConfigurationError)
+        for key, value in self._settings().items():
+            if (began := state["settings"].get(key, value)) != value:
+                raise ConfigurationError(f"`{key}` must stay {began} for the run to be resumed")
         sizes = state["text_bytes"], state["stored_bytes"]
         self._create_tables(Vocabulary(state["spellings"].tobytes(), state["counts"], *sizes))
         self._is_open = state["is_open"]
@@ -209,10 +220,10 @@ class Word2VecTrainer(BaseTrainer):
             raise DriverError(f"{word!r} is not among the {len(self._vocabulary):,} words")
         return row
 
-    def _check_settings(self, theirs: dict[str, Any], whose: str, error: type[VoidError]) -> None:
-        for key, ours in self.options.job_settings(self.context.configuration.workers).items():
-            if theirs.get(key) != ours:
-                raise error(f"`{key}` is {ours} on the shards, but {theirs.get(key)} for {whose}")
+    def _settings(self) -> dict[str, Any]:
+        """What decides the frames, and so the meaning of a `Place`. Files may move."""
+        settings = self.options.model_dump(mode="json", exclude={"corpus", "vectors", "init"})
+        return settings | {"workers": self.context.configuration.workers}
 
 
 class SkipGramTrainer(Word2VecTrainer):
@@ -228,3 +239,12 @@ def _compile(hs: bool) -> None:
     from voidps.word2vec.tables import warm_up
 
     warm_up(hs)
+
+
+def _load_worker() -> "type[Worker]":
+    """Load numba, while the shards do."""
+    from voidps.word2vec.lexicon import Lexicon
+    from voidps.word2vec.worker import Worker
+
+    Lexicon().ids(b"")
+    return Worker

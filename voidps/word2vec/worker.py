@@ -70,12 +70,14 @@ class Worker:
         self._node.report(progress=1.0)
 
     async def _ask_place(self) -> Place | None:
-        settings = self._options.job_settings(self._workers)
-        data = await self._node.request(messages.PlaceRequest(self._rank, settings))
+        data = await self._node.request(messages.PlaceRequest(self._rank, self._workers))
         return None if data is None else Place.from_data(data)
 
     async def _schedule(self, corpus: Corpus, vocabulary: Vocabulary) -> Schedule:
-        return await asyncio.to_thread(Schedule, corpus, vocabulary, self._options, self._workers)
+        cbow = self._request_class is messages.CbowRequest
+        return await asyncio.to_thread(
+            Schedule, corpus, vocabulary, self._options, self._workers, cbow
+        )
 
     async def _set_up(self, corpus: Corpus) -> Schedule:
         node, options = self._node, self._options

@@ -1,0 +1,1 @@
+"""Word2vec beside gensim: speed, quality, traffic and memory."""
