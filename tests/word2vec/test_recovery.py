@@ -82,6 +82,16 @@ def test_a_restarted_worker_goes_on_where_the_shards_are(config, unbroken):
     np.testing.assert_array_equal(run_simulated(main()), unbroken)
 
 
+def test_nobody_waits_for_ever_for_a_worker_that_could_not_set_the_tables_up(corpus):
+    async def main():
+        async with serving(configure(corpus, options={"min_count": 999}, workers=3)) as job:
+            return await asyncio.gather(*map(job.run_worker, range(3)), return_exceptions=True)
+
+    for error in run_simulated(main()):
+        assert isinstance(error, ConfigurationError)
+        assert "--min-count 999" in str(error)
+
+
 async def lose_a_shard(config):
     async with serving(config, delay=DELAY) as job:
         running = asyncio.create_task(job.run_worker())
@@ -134,7 +144,7 @@ def test_a_worker_that_would_divide_the_corpus_otherwise_is_refused(config):
         async with serving(config) as job, job.worker(workers=2) as node:
             await node.run_worker()
 
-    with pytest.raises(DriverError, match="`workers` is 2 for worker 0, and 1 here"):
+    with pytest.raises(DriverError, match="`workers` is 2 for worker 0, and 1 for shards"):
         run_simulated(main())
 
 

@@ -1,6 +1,7 @@
 """Whole jobs, on the in-memory network and virtual time."""
 
 import asyncio
+import contextlib
 import random
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.word2vec.jobs import configure, serving, share_with_a_neighbour_on_topic, trained
-from voidps.errors import ConfigurationError, DriverError
+from voidps.errors import ConfigurationError, DriverError, VoidError
 from voidps.node import TrainerProvider
 from voidps.transport import run_simulated
 from voidps.wire import Frame
@@ -191,6 +192,25 @@ def test_what_is_wrong_is_said_before_any_node_starts(corpus, options, settings,
     config = configure(corpus, options=options, folder=corpus.parent, **settings)
     with pytest.raises(ConfigurationError, match=complaint):
         TrainerProvider.from_config(config).preflight(config)
+
+
+def test_a_damaged_record_late_in_init_leaves_the_earlier_vectors(corpus, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "BLOCK_VALUES", 1)
+    path = tmp_path / "vectors.txt"
+    path.write_text("a1 0.5\na2 0.25\na3 oops\n")
+    options = {"init": path, "vectors": path, "dimensions": 1}
+
+    async def main():
+        async with serving(configure(corpus, options=options)) as job:
+            async with job.worker() as node:
+                with pytest.raises(ConfigurationError, match="record 3: 'a3'"):
+                    await WordVectors(node).train()
+                with contextlib.suppress(VoidError):
+                    await node.finish()
+            return await job.master.finish()
+
+    assert run_simulated(main())["outcome"] == "failed"
+    assert path.read_text().endswith("oops\n")
 
 
 def test_a_folder_corpus_leaves_out_the_jobs_own_files(corpus):

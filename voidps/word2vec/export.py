@@ -19,7 +19,7 @@ BLOCK_VALUES = 1 << 20
 async def export_vectors(node: VoidParameterServer, path: Path, dimensions: int) -> None:
     vocabulary = (await node.request(VocabularyRequest())).vocabulary
     if vocabulary is None:
-        raise DriverError(f"there are no vectors to write to {path}: no worker read the corpus")
+        raise DriverError(f"there are no vectors to write to {path}: training never began")
     rows = BLOCK_VALUES // dimensions
     try:
         with VectorWriter(path, len(vocabulary), dimensions) as writer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from voidps.wire import TrainingMessage, VoidMessage
 from voidps.word2vec.arrays import Ids
@@ -47,23 +48,31 @@ class DotRequest(TrainingMessage):
 
 @dataclass(frozen=True)
 class CreateTables(TrainingMessage):
-    """From worker 0, once it has counted the corpus."""
+    """From the worker that has counted the corpus."""
 
     vocabulary: Vocabulary
 
 
 @dataclass(frozen=True)
 class OpenTables(TrainingMessage):
-    """From worker 0, once the tables have their first values."""
+    """From the same worker, once the tables have their first values."""
 
 
 @dataclass(frozen=True)
 class PlaceRequest(TrainingMessage):
-    """Answered with that worker's `Place` as plain data, or None until the tables are open."""
+    """Answered with a `PlaceReply`."""
 
     rank: int
     workers: int
     """Among how many the worker thinks that the corpus is divided."""
+
+
+@dataclass(frozen=True)
+class PlaceReply(VoidMessage):
+    place: dict[str, Any] | None
+    """The worker's `Place`, or None until the tables are open."""
+    sets_up: bool = False
+    """The first worker to ask counts the corpus and opens the tables. If it goes, the next does."""
 
 
 @dataclass(frozen=True)

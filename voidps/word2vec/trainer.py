@@ -42,6 +42,7 @@ class Word2VecTrainer(BaseTrainer):
         NearestRequest,
         messages.CreateTables,
         messages.OpenTables,
+        messages.PlaceReply,
         messages.PlaceRequest,
         messages.RowRequest,
         messages.VocabularyReply,
@@ -65,6 +66,7 @@ class Word2VecTrainer(BaseTrainer):
         await super().init(context)
         self._held: tuple[Vocabulary, Tables] | None = None
         self._is_open = False
+        self._setting_up = ""  # the id of the worker that does
         self._places: defaultdict[int, Place] = defaultdict(Place)
         # An entry goes when the node drops its request, also if that failed on another shard.
         self._steps: WeakKeyDictionary[DotRequest, list[Step]] = WeakKeyDictionary()
@@ -97,14 +99,6 @@ class Word2VecTrainer(BaseTrainer):
                 self.pick_everywhere(self._dot_request(requests))
             case WindowsRequest():
                 self.pick_everywhere(self._dot_request([message]))
-            case messages.PlaceRequest(rank, workers):
-                if workers != (ours := self.context.configuration.workers):
-                    raise DriverError(f"`workers` is {workers} for worker {rank}, and {ours} here")
-                place = self._places[rank].to_data() if self._is_open else None
-                await self.finish_training(message, place)
-            case messages.VocabularyRequest():
-                vocabulary = self._vocabulary if self._is_open else None
-                await self.finish_training(message, messages.VocabularyReply(vocabulary))
             case messages.RowRequest(word):
                 await self.finish_training(message, self._row(word))
             case _:
@@ -125,6 +119,13 @@ class Word2VecTrainer(BaseTrainer):
             case messages.OpenTables():
                 self._is_open = self._held is not None
                 await self.finish_training(message)
+            case _ if self.context.shard_index != 0:  # one shard answers, so that answers agree
+                await self.finish_training(message)
+            case messages.PlaceRequest():
+                await self.finish_training(message, self._place_reply(message))
+            case messages.VocabularyRequest():
+                vocabulary = self._vocabulary if self._is_open else None
+                await self.finish_training(message, messages.VocabularyReply(vocabulary))
 
     async def aggregation_finished(self, total: DotAggregation) -> None:
         message, reply = total.message, None
@@ -178,13 +179,13 @@ class Word2VecTrainer(BaseTrainer):
 
     def _created(self) -> "tuple[Vocabulary, Tables]":
         if self._held is None:
-            raise DriverError("there are no vectors yet: worker 0 has not counted the corpus")
+            raise DriverError("there are no vectors yet: the corpus has not been counted")
         return self._held
 
     def _create_tables(self, vocabulary: Vocabulary) -> None:
         from voidps.word2vec.tables import Tables
 
-        if self._held is not None:  # worker 0 was restarted while it set the tables up
+        if self._held is not None:  # another worker began to set the tables up, and went
             if vocabulary.spellings != self._vocabulary.spellings:
                 raise DriverError("the shards already hold the vocabulary of another corpus")
             return
@@ -194,6 +195,17 @@ class Word2VecTrainer(BaseTrainer):
         for name, array in tables.arrays.items():
             self.context.storage.add(name, array, export=name == "syn0")
         self._held = vocabulary, tables
+
+    def _place_reply(self, request: messages.PlaceRequest) -> messages.PlaceReply:
+        if request.workers != (ours := self.context.configuration.workers):
+            raise DriverError(
+                f"`workers` is {request.workers} for worker {request.rank}, and {ours} for shards"
+            )
+        if self._is_open:
+            return messages.PlaceReply(self._places[request.rank].to_data())
+        if all(peer.id != self._setting_up for peer in self.context.peers):
+            self._setting_up = request.originator_id
+        return messages.PlaceReply(None, sets_up=self._setting_up == request.originator_id)
 
     def _dot_request(self, requests: Sequence[TrainingMessage]) -> DotRequest:
         windows = [each for each in requests if isinstance(each, self.target_message_class)]

@@ -5,6 +5,7 @@ import logging
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import Any
 
 from voidps.errors import DriverError, PeerLostError
 from voidps.node import VoidParameterServer
@@ -50,28 +51,33 @@ class Worker:
             return
         corpus = await asyncio.to_thread(checks.open_corpus, self._options, self._node.config)
         schedule = None
-        if self._rank == 0 and await self._ask_place() is None:
-            schedule = await self._set_up(corpus)
-        while (place := await self._ask_place()) is None:
-            await asyncio.sleep(_POLL_SECONDS)
+        while (reply := await self._ask_place()).place is None:
+            if reply.sets_up:
+                schedule = await self._set_up(corpus)
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
         if schedule is None:
             vocabulary = (await self._node.request(messages.VocabularyRequest())).vocabulary
             schedule = await self._schedule(corpus, vocabulary)
-        while place is not None:
-            try:
-                await self._train(schedule, place)
-                place = None
-            except PeerLostError as error:
-                # The shards still answer if it was this worker that was frozen or cut off.
-                before, place = place, await self._ask_place()
-                if place == before:
-                    raise
-                logger.warning("%s; going on from the last frames that were trained", error)
+        await self._train_through_outages(schedule, reply.place)
         self._node.report(progress=1.0)
 
-    async def _ask_place(self) -> Place | None:
-        data = await self._node.request(messages.PlaceRequest(self._rank, self._workers))
-        return None if data is None else Place.from_data(data)
+    async def _train_through_outages(self, schedule: Schedule, place: dict[str, Any]) -> None:
+        while True:
+            try:
+                return await self._train(schedule, Place.from_data(place))
+            except PeerLostError as error:
+                # The shards still answer if it was this worker that was frozen or cut off.
+                now = (await self._ask_place()).place
+                if now is None or now == place:
+                    raise
+                place = now
+                logger.warning("%s; going on from the last frames that were trained", error)
+
+    async def _ask_place(self) -> messages.PlaceReply:
+        request = messages.PlaceRequest(self._rank, self._workers)
+        reply: messages.PlaceReply = await self._node.request(request)
+        return reply
 
     async def _schedule(self, corpus: Corpus, vocabulary: Vocabulary) -> Schedule:
         cbow = self._request_class is messages.CbowRequest
