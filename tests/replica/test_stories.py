@@ -119,9 +119,23 @@ async def test_a_worker_that_missed_the_recovery_sends_its_updates_again(tmp_pat
         await add_ones(behind, 1)
         assert set(behind.params["w"]) == {1}
         cluster.network.heal()
+        await ahead.sync()
         await finish(behind, ahead)
         assert set(behind.params["w"]) == {6}
         assert ahead.stats["updates_lost"] == 0
+
+
+@simulated
+async def test_updates_that_come_after_the_end_are_reported_as_lost(caplog):
+    async with Cluster(drivers=EXACT, workers=2) as cluster, pair(cluster) as (away, home):
+        cluster.network.partition("worker-0")
+        stepping = asyncio.create_task(add_ones(away, 1))
+        await add_ones(home, 2)
+        await home.finish()
+        cluster.network.heal()
+        await stepping
+        assert (set(away.params["w"]), away.stats["updates_lost"]) == ({2}, 1)
+    assert "the job ended without 1 of this worker's updates" in caplog.text
 
 
 @simulated

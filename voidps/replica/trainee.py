@@ -138,6 +138,7 @@ class Trainee(Follower):
 
     def close_call(self) -> None:
         if self.is_ended:
+            self._report_loss("the job ended", len(self.on_their_way))
             self.restart()
         if self._changes.is_all_sent:
             self._algorithm.start_afresh(self)
@@ -254,11 +255,14 @@ class Trainee(Follower):
         self._changes.move(self.shared, snapshot.shared)
         self._changes.add(self.outbox.take_back(sequence, index), 1)
         self._changes.add(self.outbox.arrive(sequence, index), -1)
-        if (lost := self.outbox.last_released - sequence) > 0:
-            self._updates_lost += lost
-            self.outbox.last_released = sequence
-            logger.warning("the job went on from a copy that lacks %d of our updates", lost)
+        self._report_loss("a new master went on", self.outbox.last_released - sequence)
+        self.outbox.last_released = min(self.outbox.last_released, sequence)
         super()._adopt(snapshot)
+
+    def _report_loss(self, event: str, count: int) -> None:
+        if count > 0:
+            self._updates_lost += count
+            logger.warning("%s without %d of this worker's updates", event, count)
 
     def _fold(self, copy: Copy, entry: Entry, committed: int) -> None:
         following = []
