@@ -73,6 +73,7 @@ def measure_ray(folder):
     # Ray always encrypts, so both sides do.
     variables = {"VOIDPS_SECRET": os.urandom(16).hex(), "RAY_USAGE_STATS_ENABLED": "0"}
     run = [*VOIDPS, "run", folder / "job.yaml", "--set", f"script={script}", "--set", "output=out"]
+    run += ["--set", "args=--epochs 1"]
 
     def milliseconds_a_step(engine):
         stamps = stamps_of(isolated([*run, "--on", engine]), RAY_ADDRESS="", **variables)

@@ -45,7 +45,7 @@ class Command:
         self.process = psutil.Popen(
             list(map(str, arguments)),
             cwd=cwd,
-            env={**os.environ, **variables},
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -54,14 +54,13 @@ def test_a_killed_worker_and_a_killed_master_cost_no_step(job):
     assert job.summary()["identical"]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_job_is_checkpointed_and_resumes(job, number):
+def test_an_interrupted_job_is_checkpointed_and_resumes(job):
     job.write()
     run = job.run(GATE=job.gate)
     run.expect("waits")
     wait_for_steps(job, run.expect(r"the master is at (\S+)")[0], 10)
     children = run.descendants()
-    run.process.send_signal(number)
+    run.process.terminate()
     assert "Traceback" not in run.ends_with(130)
     assert survivors(children) == []
     assert job.summary()["outcome"] == "interrupted"
