@@ -35,6 +35,7 @@ class Life:
     missed_a_recovery: bool = False
     reported_lost: int = 0
     task: asyncio.Task = field(init=False)
+    server: ModelParameterServer | None = None
 
 
 class World:
@@ -117,7 +118,7 @@ class World:
         # The ballast makes a dense update larger than the smallest budget.
         params = {"cells": life.cells, "ballast": np.zeros(400, np.float32)}
         transport = self.network.transport(f"worker-{life.rank}")
-        server = ModelParameterServer(
+        server = life.server = ModelParameterServer(
             self.config.replace(rank=life.rank), params, transport=transport
         )
         try:
@@ -185,6 +186,8 @@ class World:
         task = self._master_task if fault.rank is None else self._current[fault.rank].task
         if task.done() or fault.rank in self._down or self.summary is not None:
             return
+        if fault.rank is not None and self._has_the_final_model(self._current[fault.rank]):
+            return  # a launcher restarts nobody once the job has ended
         self._down.add(fault.rank)
         self.network.kill(host, reset=self._random.random() < 0.5)
         task.cancel()
@@ -197,6 +200,10 @@ class World:
         elif self.master_died_at is None:
             self._start_master(resume=True)
         self._down.discard(fault.rank)
+
+    def _has_the_final_model(self, life):
+        side = life.server and life.server.driver.side
+        return side and side.is_ended
 
     async def _doom(self):
         if (at := self.scenario.master_dies_for_good_at) is not None:

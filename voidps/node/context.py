@@ -50,9 +50,9 @@ class DriverContext:
         return self._runtime.generation
 
     @property
-    def had_started(self) -> bool:
-        """On the master: whether training began under an earlier master."""
-        return self._runtime.had_started
+    def was_checkpointed(self) -> bool:
+        """On the master: whether an earlier master wrote a checkpoint, be it sound or not."""
+        return self._runtime.was_checkpointed
 
     @property
     def peers(self) -> list[Peer]:

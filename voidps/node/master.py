@@ -5,6 +5,7 @@ import json
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from voidps.config import Address
@@ -63,7 +64,8 @@ class MasterNode(Node):
         if self._recovered:
             self._membership.recover(record.seats, record.is_started)
             self._membership.is_closed = self._door.is_sealed = record.is_sealed
-            runtime.had_started = record.is_started
+            files = self.state.files
+            runtime.was_checkpointed = bool(files and await runtime.crew.offload(files.numbers))
         await self._door.save_record()
         runtime.crew.spawn(handshake.serve(runtime, self._admit))
         if not config.shards:
@@ -155,7 +157,12 @@ class MasterNode(Node):
             logger.info("resuming run %s from checkpoint %d", self.runtime.run, number)
         await self.start_drivers(number)
         await self._shards.start(number)
-        self._membership.open(_now())
+        config = self.runtime.config
+        # Without a checkpoint the members hold all there is, so the first is waited for longer.
+        is_saved = self.runtime.was_checkpointed
+        self._membership.open(
+            _now() + (config.failure_timeout if is_saved else config.rejoin_timeout)
+        )
         self._door.is_open = True
         self.runtime.job_pulse.notify()
 
@@ -174,12 +181,14 @@ class MasterNode(Node):
                 runtime.wants_checkpoint, next_checkpoint = False, _now() + period
                 if runtime.config.output and membership.seats and not self._is_checkpointing:
                     self._checkpointing = runtime.crew.spawn(self._checkpoints.write())
-            wake = min(next_checkpoint, membership.deadline or next_checkpoint)
-            await runtime.wait(self._needs_attention, wake - _now(), runtime.job_pulse)
+            deadline = membership.deadline
+            timeout = min(next_checkpoint, deadline or next_checkpoint) - _now()
+            await runtime.wait(partial(self._needs_attention, deadline), timeout, runtime.job_pulse)
 
-    def _needs_attention(self) -> object:
+    def _needs_attention(self, deadline: float | None) -> object:
         membership = self._membership
-        return self._stop or self._untold() or membership.is_over or self.runtime.wants_checkpoint
+        has_changed = membership.is_over or membership.deadline != deadline or self._untold()
+        return has_changed or self._stop or self.runtime.wants_checkpoint
 
     def _untold(self) -> list[JobEvent]:
         membership = self._membership

@@ -7,6 +7,7 @@ and none is still training or expected back.
 
 import enum
 import itertools
+import math
 from dataclasses import dataclass, replace
 
 from voidps.errors import HandshakeError, JobFinishedError
@@ -41,7 +42,7 @@ class Membership:
         self._failure_timeout = failure_timeout
         self._supervised = supervised
         self._awaited: set[int] = set()
-        self._patience_ends: float | None = None
+        self._patience_ends = math.inf
         self._is_gathered = True
 
     def recover(self, seats: list[Seat], is_started: bool) -> None:
@@ -51,9 +52,9 @@ class Membership:
         self._is_gathered = False
         self._awaited = {seat.rank for seat in seats if seat.is_linked}
 
-    def open(self, now: float) -> None:
+    def open(self, patience_ends: float) -> None:
         """Workers can join from now on, so the wait for those that are expected begins."""
-        self._await(self._awaited, now)
+        self._patience_ends = patience_ends
 
     def recorded_seats(self) -> list[Seat]:
         """For `recover`. One that was lost may be alive: it may be the master that was cut off."""
@@ -127,10 +128,12 @@ class Membership:
         before = self.seats.get(rank)
         self.seats[rank] = Seat(rank, worker, launch_token, Standing.TRAINING, is_linked=True)
         self._awaited.discard(rank)
-        if before is not None and before.worker == worker and self._is_gathered:
-            # If one comes back, the fault may have been the master's, and others may follow.
-            lost = {s.rank for s in self.seats.values() if self._may_return(s)}
-            self._await(lost, now)
+        if before is not None and before.worker == worker:
+            soon = now + self._failure_timeout
+            if self._is_gathered:
+                # If one comes back, the fault may have been the master's, and others may follow.
+                self._awaited = {s.rank for s in self.seats.values() if self._may_return(s)}
+            self._patience_ends = soon if self._is_gathered else min(soon, self._patience_ends)
         self._count()
 
     def finished(self, worker: str) -> None:
@@ -154,12 +157,8 @@ class Membership:
         self._count()
 
     def tick(self, now: float) -> None:
-        if self._patience_ends is not None and now >= self._patience_ends:
+        if now >= self._patience_ends:
             self._awaited.clear()
-
-    def _await(self, ranks: set[int], now: float) -> None:
-        self._awaited = ranks
-        self._patience_ends = now + self._failure_timeout
 
     def _count(self) -> None:
         taken = [s for s in self.seats.values() if s.worker or s.standing is not Standing.LOST]

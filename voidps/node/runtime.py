@@ -60,7 +60,7 @@ class Runtime:
         self.shard_count = max(config.shards, 1)
         self.run = ""
         self.generation = 0
-        self.had_started = False
+        self.was_checkpointed = False
         self.wants_checkpoint = False
         self.drivers: list[TrainingDriver] = []
         """Those that run here, once they are initialised."""

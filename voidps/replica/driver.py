@@ -91,12 +91,12 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             settings = LeaderSettings(
                 context.node_id,
                 context.generation,
-                context.had_started,
+                context.was_checkpointed,
                 budget,
                 config.failure_timeout,
             )
             self.side = Leader(self, settings, self.observation, context.queued_bytes)
-            if self.first_model is not None and not context.had_started:
+            if self.first_model is not None and not context.was_checkpointed:
                 self.side.recovery.checkpoint = Copy.first(self, self.first_model)
         elif self.local is not None:
             arguments = (self, budget, self.observation, self.local, context.node_id)
@@ -185,7 +185,9 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         return {"header": header, **(snapshot.arrays if snapshot else copy.arrays())}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        if isinstance(self.side, Leader) and "header" in state:
+        assert isinstance(self.side, Leader)
+        self.side.recovery.had_a_model = "header" in state
+        if "header" in state:
             header = json_form(SnapshotHeader).validate_python(state.pop("header"))
             self.side.recovery.checkpoint = Copy.assemble(header, state)
 

@@ -32,7 +32,7 @@ _CONGESTION_POLL_SECONDS = 0.005
 class LeaderSettings:
     node: str
     generation: int
-    had_started: bool
+    was_checkpointed: bool
     budget: int
     patience: float
 
@@ -59,7 +59,7 @@ class Leader:
         self.bypass = False
         self.term: _Term | None = None
         self._visitors: dict[str, Visitor] = {}
-        self.recovery = Recovery(self._visitors, settings.had_started, self.out)
+        self.recovery = Recovery(self._visitors, settings.was_checkpointed, self.out)
         self._algorithm = algorithm
         self._settings = settings
         self._observation = observation

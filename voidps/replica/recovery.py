@@ -1,7 +1,7 @@
 """How a master comes by its copy.
 
 It takes the most advanced among the members' copies and its checkpoint. Only if there is none does
-it take a worker's own model, and once training has begun, never that of a newcomer.
+it take a worker's own model, and if a model had been saved, never that of a newcomer.
 """
 
 from collections.abc import Mapping
@@ -32,12 +32,12 @@ class Visitor:
 
 
 class Recovery:
-    def __init__(self, visitors: Mapping[str, Visitor], had_started: bool, out: Outgoing) -> None:
+    def __init__(self, visitors: Mapping[str, Visitor], had_a_model: bool, out: Outgoing) -> None:
         self.checkpoint: Copy | None = None
         self.source: str | None = None
         """The visitor whose copy is being, or has been, fetched."""
         self._visitors = visitors
-        self._had_started = had_started
+        self.had_a_model = had_a_model
         self._out = out
         self._download: Download | None = None
 
@@ -98,5 +98,5 @@ class Recovery:
         return best
 
     def _may_give(self, visitor: Visitor) -> bool:
-        is_known = visitor.is_returning or not self._had_started
+        is_known = visitor.is_returning or not self.had_a_model
         return visitor.greeting.position is not None or (visitor.rank is not None and is_known)
