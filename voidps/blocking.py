@@ -1,7 +1,7 @@
 """`ModelParameterServer` without `async` and `await`.
 
 The node gets a loop on a thread of its own, so this also works where a loop is running already, as
-in Jupyter. Subscribers run on that thread, while the caller waits.
+in Jupyter. Subscribers run on that thread.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from typing import Any, Self, SupportsFloat, TypeVar
 
 from voidps import training
 from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
 from voidps.replica import AppliedUpdate, ReplicaDriver
 from voidps.replica.layout import Array, Arrays
 from voidps.replica.state_exchange import StateProvider
@@ -36,6 +37,9 @@ class _LoopThread:
 
     def run(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         """On Ctrl-C it cancels `work`, and waits for it, so that no write is left half done."""
+        if self.is_current:
+            work.close()
+            raise ConfigurationError("a subscriber runs inside the server, and cannot wait for it")
         ended: Future[asyncio.Task[_Result]] = Future()
         tasks: list[asyncio.Task[_Result]] = []
 

@@ -106,3 +106,16 @@ def test_any_array_comes_back_from_a_tensor_file(tmp_path, monkeypatch, dtype, s
     writer.write(np.asfortranarray(array).reshape(shape))
     writer.commit()
     assert np.array_equal(tensor_file.SavedTensor(path, "a", native, shape).read(), array)
+
+
+@pytest.mark.parametrize("shards", [0, 2])
+@simulated
+async def test_a_run_with_only_damaged_checkpoints_is_not_started_over(tmp_path, shards):
+    async with Cluster(drivers=TALLY, shards=shards, output=tmp_path) as cluster:
+        await (await cluster.worker()).request(Count())
+    [marker] = tmp_path.glob("checkpoints/*/master.xxh3")
+    marker.write_text("0")
+    with pytest.raises(ConfigurationError, match="cannot be resumed"):
+        async with Cluster(drivers=TALLY, shards=shards, output=tmp_path, resume=True) as cluster:
+            await cluster.master.get_vector("cells")
+    assert marker.exists()

@@ -117,3 +117,27 @@ async def test_figures_reach_the_status_and_stay_valid_json():
         await asyncio.sleep(2)
         [row] = cluster.master.stats["workers"]
         assert row["figures"] == {"loss": "nan", "phase": "warm-up"}
+
+
+@simulated
+async def test_a_drivers_broken_figures_do_not_end_the_job(monkeypatch):
+    monkeypatch.setattr("tests.node.drivers.Tally.statistics", lambda _: 1 / 0)
+    async with Cluster(drivers=TALLY) as cluster:
+        await (await cluster.worker()).request(Count())
+        summary = await cluster.finish()
+    assert summary["outcome"] == "finished"
+    assert "Tally.statistics raised ZeroDivisionError" in summary["master"]["error"]
+
+
+@simulated
+async def test_the_end_waits_for_word_of_a_script_that_has_just_crashed():
+    async with Cluster(drivers=TALLY) as cluster:
+        done, crashing = await cluster.worker(), await cluster.worker(launch_token="token")
+        await done.request(Count())
+        ending = asyncio.create_task(done.finish())
+        await crashing.__aexit__(RuntimeError)
+        await asyncio.sleep(1)
+        async with JobControl(cluster.config, transport=cluster.transport("launcher")) as job:
+            await job.script_exited(None, 1, token="token")
+        assert "worker 1 failed for good" in (await cluster.master.finish())["reason"]
+        await ending

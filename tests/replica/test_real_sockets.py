@@ -10,7 +10,7 @@ import pytest
 import zmq
 
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
-from voidps import ModelParameterServer, VoidConfiguration, blocking
+from voidps import ConfigurationError, ModelParameterServer, VoidConfiguration, blocking
 from voidps.replica import driver
 from voidps.testing import Cluster
 
@@ -30,6 +30,17 @@ async def test_blocking_servers_work_inside_a_running_loop_and_jobs_are_independ
             assert master.finish()["identical"]
             assert set(master.snapshot()["w"]) == {step}
             assert w.stats["steps"] == 1
+
+
+def test_a_subscriber_that_calls_back_gets_an_error_and_no_deadlock():
+    config = VoidConfiguration(master="127.0.0.1:0", drivers=EXACT)
+    with blocking.ModelParameterServer(config, is_master=True) as master:
+        with blocking.ModelParameterServer(
+            config.replace(master=master.address), zeros()
+        ) as worker:
+            worker.add_updates_subscriber(lambda _: worker.snapshot())
+            with pytest.raises(ConfigurationError, match="cannot wait"):
+                worker.sync()
 
 
 async def test_a_step_that_blocks_the_loop_beyond_the_timeout_is_no_failure(caplog):

@@ -143,8 +143,8 @@ async def test_a_recovering_master_never_takes_a_fresh_workers_model(tmp_path):
     async with Cluster(drivers=EXACT, output=tmp_path) as cluster:
         async with cluster.model_server(zeros()) as server:
             await add_ones(server, 1)
-    for file in tmp_path.glob("checkpoints/*/*"):
-        file.unlink()
+    for file in tmp_path.glob("checkpoints/*/*.safetensors"):
+        file.write_bytes(b"")
     async with Cluster(drivers=EXACT, output=tmp_path, resume=True) as cluster:
         with pytest.raises(ConfigurationError, match="cannot be resumed"):
             await cluster.model_server(zeros()).launch()
@@ -213,3 +213,41 @@ async def test_a_cancelled_sync_loses_and_doubles_nothing():
             await asyncio.wait([syncing])
         await finish(*both)
         assert set(both[0].params["w"]) == {30}
+
+
+@simulated
+async def test_a_cancelled_finish_hands_the_residual_in_once():
+    async with Cluster(drivers=THRESHOLD, workers=2) as cluster, pair(cluster) as (hasty, other):
+        hasty.params["w"] += 1
+        await hasty.sync()
+        await other.sync()
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(hasty.finish(), 1)
+        with pytest.raises(JobFinishedError):
+            await hasty.sync()
+        await hasty.shutdown()
+        await other.finish()
+        assert np.median(other.params["w"]) == 0.5
+
+
+@simulated
+async def test_leaving_a_dead_job_says_that_progress_is_lost():
+    async with Cluster(drivers=EXACT, rejoin_timeout=30) as cluster:
+        with pytest.raises(PeerLostError):
+            async with cluster.model_server(zeros()) as server:
+                server.params["w"] += 1
+                cluster.network.kill("master")
+                await asyncio.sleep(60)
+
+
+@simulated
+async def test_a_frozen_observer_holds_no_worker_up():
+    async with Cluster(drivers=EXACT, buffer_bytes=5000) as cluster:
+        async with cluster.model_server(zeros(10_000)) as worker:
+            async with cluster.model_server(observer=True) as observer:
+                await observer.snapshot()
+                cluster.network.freeze("worker-1")
+                await asyncio.wait_for(add_ones(worker, 5), 5)
+                cluster.network.thaw("worker-1")
+                await finish(worker, observer)
+                assert set((await observer.snapshot())["w"]) == {5}

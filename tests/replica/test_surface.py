@@ -7,7 +7,16 @@ import pytest
 
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
 from tests.simulated import simulated
-from voidps import ConfigurationError, JobFinishedError, ModelParameterServer, VoidConfiguration
+from voidps import (
+    ConfigurationError,
+    HandshakeError,
+    JobFinishedError,
+    ModelParameterServer,
+    NodeRole,
+    VoidConfiguration,
+    VoidParameterServer,
+)
+from voidps.sharing import SilentTrainingDriver
 from voidps.testing import Cluster, MemoryNetwork
 
 
@@ -95,3 +104,26 @@ async def test_a_worker_in_bypass_takes_nothing_in_until_it_ends():
             deaf.driver.bypass_mode = False
             await deaf.sync()
             assert set(deaf.params["w"]) == {13}
+
+
+@simulated
+async def test_an_observer_with_another_model_is_refused():
+    async with Cluster() as cluster, cluster.model_server(zeros(4)):
+        with pytest.raises(HandshakeError, match="'w' is"):
+            await cluster.model_server(zeros((3, 4)), observer=True).launch()
+
+
+@simulated
+async def test_the_master_forms_params_are_updated_in_place_after_a_resume(tmp_path):
+    network, config = MemoryNetwork(), VoidConfiguration(drivers=EXACT, output=tmp_path)
+    for run in (1, 2):
+        params, transport = zeros(), network.transport()
+        master = VoidParameterServer(config, NodeRole.MASTER, transport=transport, resume=run > 1)
+        driver = SilentTrainingDriver(params=params, **EXACT["gradient_sharing"])
+        master.set_training_driver(driver)
+        async with (
+            master,
+            ModelParameterServer(config, zeros(), transport=network.transport()) as w,
+        ):
+            await add_ones(w, 1)
+        assert set(params["w"]) == {run}

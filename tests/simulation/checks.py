@@ -10,7 +10,6 @@ from tests.simulation.scenario import FAILURE_TIMEOUT, REJOIN_TIMEOUT, Scenario
 from tests.simulation.world import World
 from voidps import PeerLostError
 from voidps.testing import run_simulated
-from voidps.transport import DeadlockError
 
 TIME_LIMIT = 300
 
@@ -28,9 +27,9 @@ def simulate(scenario, quiet=True):
         try:
             run_simulated(world.run(), TIME_LIMIT)
             check(world)
-        except (DeadlockError, AssertionError) as error:
+        except Exception as error:
             replay = f"python -m tests.simulation --replay {scenario.seed}"
-            raise Violation(f"{error}\nreplay it with: {replay}") from error
+            raise Violation(f"{type(error).__name__}: {error}\nreplay it with: {replay}") from error
         finally:
             logging.disable(logging.NOTSET)
     return world
@@ -46,7 +45,9 @@ def check(world):
         assert life.error is None, f"worker {life.rank} failed: {life.error}"
     assert world.summary["outcome"] == "finished", world.summary["reason"]
     model = load_file(world.config.output / "model.safetensors")["cells"]
-    assert world.summary["identical"] is not False, "the master found copies that differ"
+    # A master that was restarted as workers were leaving may have had no checksum to compare.
+    assert world.summary["identical"] or (world.recoveries and world.summary["identical"] is None)
+    assert model.any() or any(life.missed_a_recovery for life in world.lives), "nothing was applied"
     for life in survivors:
         assert life.final.tobytes() == model.tobytes(), f"worker {life.rank}'s copy differs"
     for life in world.lives:
@@ -57,12 +58,15 @@ def check_applied_once(world, life, applied):
     who = f"life {life.number} of worker {life.rank} made {life.steps} steps, applied {applied}"
     assert not applied[life.steps :].any(), who
     if world.scenario.mode == "averaging":
-        assert ((applied >= 0) & (applied <= 1)).all(), who
+        shares = [0, *(1 / givers for givers in range(1, len(world.lives) + 1))]
+        assert all(min(abs(cell - share) for share in shares) < 1e-6 for cell in applied), who
         return
     assert set(applied) <= {0, 1}, who
     # The guarantee holds if a copy answers the new master in time. Other losses must be reported.
-    if not life.was_killed and not (life.missed_a_recovery and life.reported_lost):
-        assert applied[: life.steps].all(), who
+    if not life.was_killed and (missing := life.steps - applied.sum()):
+        assert life.missed_a_recovery, who
+        # A compressed update may carry several steps.
+        assert life.reported_lost >= (missing if world.scenario.mode == "lossless" else 1), who
 
 
 def check_no_wait_outlasts_its_timeout(world, survivors):

@@ -131,7 +131,7 @@ class World:
                     params["ballast"] += self.scenario.mode != "threshold"
                     life.steps += 1
                     self._measure_worker(server.driver.side)
-                    await server.sync()
+                    await self._sync(server)
                 # Residuals are averaged at the end, so the sum is exact only if there are none.
                 while self.scenario.mode == "threshold" and server.driver.side.unshared_steps:
                     await asyncio.sleep(self.scenario.step_seconds)
@@ -145,6 +145,13 @@ class World:
         life.ended_at = asyncio.get_running_loop().time()
         self._exits[life.rank] = 0 if life.error is None else 1
         self._news.set()
+
+    async def _sync(self, server):
+        """Now and then the caller loses patience, and steps on with its update still on its way."""
+        patience = self._random.choice([None] * 7 + [self.scenario.delay])
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if self.scenario.mode == "averaging" else patience):
+                await server.sync()
 
     async def _launcher(self):
         """Tells every master which scripts have exited."""

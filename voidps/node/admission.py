@@ -5,6 +5,7 @@ import logging
 
 from voidps.errors import HandshakeError, PeerLostError
 from voidps.node import handshake, output
+from voidps.node.concurrency import now
 from voidps.node.membership import Membership
 from voidps.node.protocol import Finish, Goodbye, Hello, JobEnded, Report, ScriptExited, Welcome
 from voidps.node.roles import NodeRole, Peer
@@ -60,7 +61,7 @@ class Admission:
             for driver in runtime.drivers:
                 driver.check_greeting(peer, hello.greetings.get(type(driver).__name__))
             if rank is not None:
-                self.membership.admit(peer.id, rank, hello.launch_token, _now())
+                self.membership.admit(peer.id, rank, hello.launch_token, now())
                 await self.save_record()
             await self._welcome(peer, link, hello)
 
@@ -100,12 +101,12 @@ class Admission:
 
     async def _outwait_holder(self, rank: int) -> None:
         """A restarted worker may be here before its predecessor is missed. See which is alive."""
-        runtime, asked = self._runtime, _now()
+        runtime, asked = self._runtime, now()
         pause = runtime.config.failure_timeout / _PROBES
         while (holder := self.membership.holder(rank)) is not None:
             channel = runtime.board.channels.get(holder)
             # What it sent just before it died may still arrive, hence the margin.
-            if channel is not None and channel.link.silence < _now() - asked - pause:
+            if channel is not None and channel.link.silence < now() - asked - pause:
                 return
             await runtime.wait(
                 lambda: self.membership.holder(rank) is None, pause, runtime.job_pulse
@@ -115,7 +116,7 @@ class Admission:
         runtime = self._runtime
         runtime.greetings[peer.id] = hello.greetings
         (runtime.returning.add if hello.run else runtime.returning.discard)(peer.id)
-        self.statistics.joined(peer, _now())
+        self.statistics.joined(peer, now())
         shards = self._shards.addresses() if peer.role is NodeRole.WORKER else ()
         link.trust()
         link.send(runtime.codec.encode(Welcome(runtime.me.id, runtime.run, peer.rank, shards)))
@@ -135,19 +136,15 @@ class Admission:
             self._shards.on_goodbye(peer, goodbye)
 
     def _on_report(self, peer: Peer, report: Report) -> None:
-        self.statistics.reported(peer, report.statistics, _now())
+        self.statistics.reported(peer, report.statistics, now())
 
     def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
         cleanly = peer.id in self._leaving
         self._leaving.discard(peer.id)
         self._runtime.returning.discard(peer.id)
         if peer.trains:
-            self.membership.departed(peer.id, cleanly=cleanly)
+            self.membership.departed(peer.id, cleanly=cleanly, now=now())
             if not cleanly and self.ending is None:
                 logger.warning("%s; going on without it", error)
             if cleanly:
                 self._runtime.crew.spawn(self.save_record())
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

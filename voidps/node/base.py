@@ -6,7 +6,7 @@ from typing import Any
 
 from voidps.errors import DriverError
 from voidps.node.checkpointing import NodeState
-from voidps.node.concurrency import as_void_error
+from voidps.node.concurrency import as_void_error, now
 from voidps.node.context import DriverContext
 from voidps.node.driver import TrainingDriver
 from voidps.node.requests import Requests
@@ -57,8 +57,16 @@ class Node(ABC):
             "refused": runtime.board.refused + runtime.transport.refused,
             "figures": dict(self.figures),
         }
-        for driver in runtime.drivers:
-            statistics |= driver.statistics()
+        return statistics | self.driver_statistics()
+
+    def driver_statistics(self) -> dict[str, Any]:
+        """Figures are not worth a job, so a driver's failure to give them is shown among them."""
+        statistics: dict[str, Any] = {}
+        for driver in self.runtime.drivers:
+            try:
+                statistics |= driver.statistics()
+            except Exception as error:
+                statistics["error"] = f"{type(driver).__name__}.statistics raised {error!r}"
         return statistics
 
     async def start_drivers(self, checkpoint_number: int | None = None) -> None:
@@ -85,12 +93,15 @@ class Node(ABC):
         await driver.init(driver.context)
 
     async def keep_time(self) -> None:
-        runtime = self.runtime
+        runtime, expiring = self.runtime, None
         while runtime.failure is None:
             await asyncio.sleep(REPORT_SECONDS)
-            now = asyncio.get_running_loop().time()
-            self.requests.warn_of_slow_shards(now)
-            if not runtime.turn.is_taken:
-                async with runtime.turn:
-                    self.tasks.expire(now)
+            self.requests.warn_of_slow_shards(now())
+            # In a task of its own, so that a long hook does not keep the reports from going out.
+            if runtime.shard_index is not None and (expiring is None or expiring.done()):
+                expiring = runtime.crew.spawn(self._expire_tasks())
             await self.each_second()
+
+    async def _expire_tasks(self) -> None:
+        async with self.runtime.turn:
+            self.tasks.expire(now())

@@ -53,8 +53,8 @@ class CheckpointFiles:
         """Those of all folders, sound or not, oldest first."""
         return sorted(int(m["number"]) for m in _folders(self._root) if m["run"] == self._run)
 
-    def sound_numbers(self) -> list[int]:
-        return [number for number in self.numbers() if self._is_sound(number)]
+    def committed_numbers(self) -> list[int]:
+        return [n for n in self.numbers() if _checksum_path(self._path(n)).exists()]
 
     def open(self, number: int) -> Checkpoint:
         path = self._path(number)
@@ -105,7 +105,7 @@ class CheckpointFiles:
             if not any(folder.glob("*")):
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _is_sound(self, number: int) -> bool:
+    def is_sound(self, number: int) -> bool:
         path = self._path(number)
         try:
             if _checksum_path(path).read_bytes().strip() == _checksum(path).encode():
@@ -113,7 +113,7 @@ class CheckpointFiles:
             cause = "its checksum does not match"
         except OSError as error:
             cause = f"{error.filename}: {error.strerror}"
-        logger.warning("skipping the damaged or unfinished checkpoint %s: %s", path, cause)
+        logger.warning("skipping the damaged checkpoint %s: %s", path, cause)
         return False
 
     def _path(self, number: int) -> Path:

@@ -34,6 +34,8 @@ class NodeState:
     """One node's storage and drivers, to and from its checkpoint file."""
 
     def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
+        self.damaged: list[int] = []
+        """These are never pruned: the fault may pass, and they may be all that is left of a run."""
         self._runtime = runtime
         self._tasks = tasks
 
@@ -46,7 +48,12 @@ class NodeState:
         return CheckpointFiles(runtime.config.output, runtime.run, name)
 
     async def sound_numbers(self) -> list[int]:
-        return await self._runtime.crew.offload(self.files.sound_numbers) if self.files else []
+        offload, files = self._runtime.crew.offload, self.files
+        if files is None:
+            return []
+        committed = await offload(files.committed_numbers)
+        self.damaged = [number for number in committed if not await offload(files.is_sound, number)]
+        return [number for number in committed if number not in self.damaged]
 
     async def restore_storage(self, number: int | None) -> Checkpoint | None:
         if number is None or self.files is None:
@@ -151,7 +158,7 @@ class ShardCheckpoints:
         except Exception as error:  # a full disk, or a driver's save_state
             problem = f"{runtime.me}: {error}"
         if files := self._state.files:
-            await runtime.crew.offload(files.prune, (*save.keep, save.number))
+            await runtime.crew.offload(files.prune, (*save.keep, save.number, *self._state.damaged))
         runtime.send([master.id], Saved(problem))
 
 
@@ -198,7 +205,7 @@ class MasterCheckpoints:
                 self.kept = [*self.kept, number][-KEPT:]
             elif capture is not None:
                 capture.discard()
-            files.prune(self.kept)
+            files.prune((*self.kept, *self._state.damaged))
         except OSError as error:
             self._problems.append(str(error))
         if self._problems:

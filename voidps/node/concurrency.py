@@ -11,6 +11,10 @@ from voidps.errors import VoidError
 _Result = TypeVar("_Result")
 
 
+def now() -> float:
+    return asyncio.get_running_loop().time()
+
+
 async def uninterrupted(work: Awaitable[_Result]) -> _Result:
     """Await `work` to its end. If the caller is cancelled meanwhile, that is raised afterwards."""
     future = asyncio.ensure_future(work)

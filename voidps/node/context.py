@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from voidps.errors import VoidError
+from voidps.errors import DriverError, VoidError
 from voidps.node.protocol import Finish
 from voidps.node.roles import Peer
 from voidps.wire import VoidMessage
@@ -71,7 +71,7 @@ class DriverContext:
         """This shard's share of `size` columns. The shares differ by at most one."""
         index = self.shard_index
         if index is None:
-            raise VoidError(f"a {self.role.value} holds no slice in this job")
+            raise DriverError(f"a {self.role.value} holds no slice in this job")
         return slice(size * index // self.shard_count, size * (index + 1) // self.shard_count)
 
     def send(self, to: str | Iterable[str], message: VoidMessage) -> None:
@@ -124,6 +124,10 @@ class DriverContext:
         False if the time ran out. Raises the node's error if it fails or closes first.
         """
         return await self._runtime.wait(condition, timeout)
+
+    @property
+    def failure(self) -> VoidError | None:
+        return self._runtime.failure
 
     def check(self) -> None:
         """Raise the node's error, if it has failed or been closed."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from voidps.errors import PeerLostError, VoidError
 from voidps.node import handshake
 from voidps.node.base import Node
+from voidps.node.output import as_json_data
 from voidps.node.protocol import Fault, Goodbye, Hello, JobEnded, Report, Welcome
 from voidps.node.roles import NodeRole, Peer
 from voidps.node.runtime import Runtime
@@ -54,8 +55,9 @@ class Dialler(Node):
                 await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
         runtime.run = welcome.run
         runtime.me = replace(runtime.me, rank=welcome.rank)
-        master = self.master = Peer(welcome.node, NodeRole.MASTER, None, address)
+        master = Peer(welcome.node, NodeRole.MASTER, None, address)
         await runtime.attach(master, link)
+        self.master = master
         await self.welcomed(master, welcome)
 
     def hello(self) -> Hello:
@@ -93,7 +95,7 @@ class Dialler(Node):
             self.runtime.send([self.master.id], message)
 
     async def each_second(self) -> None:
-        self.tell_master(Report(self.statistics()))
+        self.tell_master(Report(as_json_data(self.statistics())))
 
     async def leave_master(self, error: VoidError | None = None) -> None:
         if self._has_left:

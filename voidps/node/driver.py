@@ -43,6 +43,8 @@ class TrainingDriver:
     """Further types. `TrainingMessage`s are requests too; others go to `on_message`."""
     takes_frames: ClassVar[bool] = False
     """Whether a `Frame` arrives whole, with one reply. If not, its messages run one by one."""
+    recovers_from_peers: ClassVar[bool] = False
+    """Whether a run may be resumed although all of its checkpoints are damaged."""
     Options: ClassVar[type[DriverOptions]] = DriverOptions
 
     options: Any

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from voidps.config import Address
+from voidps.config import Address, VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, ProtocolError, VoidError
 from voidps.node.driver import TrainingDriver
 from voidps.node.protocol import ControlHello, Fault, Hello, Refusal, Welcome
@@ -21,10 +21,14 @@ logger = logging.getLogger("voidps")
 _SECONDS_BEFORE_A_LOG_LINE = 3.0
 
 
+def may_go_public(config: VoidConfiguration) -> bool:
+    return config.insecure or config.secret() is not None
+
+
 async def listen(runtime: Runtime, address: Address) -> Address:
     """Bind, unless that would open an unprotected node to the network. Gives the real port."""
     config = runtime.config
-    is_protected = config.insecure or config.secret() is not None
+    is_protected = may_go_public(config)
     is_loopback = await runtime.crew.offload(address.is_loopback)
     if not is_loopback and not is_protected:
         raise config.error_at(

@@ -15,9 +15,10 @@ from voidps.node.admission import Admission
 from voidps.node.base import Node
 from voidps.node.checkpoint_files import CheckpointFiles
 from voidps.node.checkpointing import MasterCheckpoints
-from voidps.node.concurrency import as_void_error
+from voidps.node.concurrency import as_void_error, now
 from voidps.node.control import serve_control
 from voidps.node.driver import JobEvent
+from voidps.node.membership import Standing
 from voidps.node.model_file import write_model
 from voidps.node.protocol import ControlHello, Fault, Hello, JobEnded, StopJob
 from voidps.node.roles import NodeRole, Peer
@@ -64,8 +65,6 @@ class MasterNode(Node):
         if self._recovered:
             self._membership.recover(record.seats, record.is_started)
             self._membership.is_closed = self._door.is_sealed = record.is_sealed
-            files = self.state.files
-            runtime.was_checkpointed = bool(files and await runtime.crew.offload(files.numbers))
         await self._door.save_record()
         runtime.crew.spawn(handshake.serve(runtime, self._admit))
         if not config.shards:
@@ -150,18 +149,25 @@ class MasterNode(Node):
         await self._summarise(reason)
 
     async def _prepare(self) -> None:
+        runtime, config = self.runtime, self.runtime.config
         own = await self.state.sound_numbers() if self._recovered else []
+        runtime.was_checkpointed = bool(own or self.state.damaged)
         number = await self._shards.gather(own)
+        needs_one = not all(driver.recovers_from_peers for driver in runtime.provider.drivers)
+        if number is None and runtime.was_checkpointed and needs_one and not self._shards.went_on:
+            raise ConfigurationError(
+                f"the run in {config.output} cannot be resumed: no checkpoint is sound on every "
+                "node. Start it anew, without --resume"
+            )
         self._checkpoints.kept = [kept for kept in own if number and kept <= number]
         if number is not None:
             logger.info("resuming run %s from checkpoint %d", self.runtime.run, number)
         await self.start_drivers(number)
         await self._shards.start(number)
-        config = self.runtime.config
         # Without a checkpoint the members hold all there is, so the first is waited for longer.
         is_saved = self.runtime.was_checkpointed
         self._membership.open(
-            _now() + (config.failure_timeout if is_saved else config.rejoin_timeout)
+            now() + (config.failure_timeout if is_saved else config.rejoin_timeout)
         )
         self._door.is_open = True
         self.runtime.job_pulse.notify()
@@ -169,26 +175,29 @@ class MasterNode(Node):
     async def _train(self) -> None:
         runtime, membership = self.runtime, self._membership
         period = runtime.config.checkpoint_every
-        next_checkpoint = _now() + period
+        next_checkpoint = now() + period
         while self._stop is None:
             runtime.check()
-            membership.tick(_now())
+            membership.tick(now())
             for event in self._untold():
                 await self._tell(event)
             if membership.is_over:
                 return
-            if runtime.wants_checkpoint or _now() >= next_checkpoint:
-                runtime.wants_checkpoint, next_checkpoint = False, _now() + period
-                if runtime.config.output and membership.seats and not self._is_checkpointing:
+            if now() >= next_checkpoint:
+                runtime.wants_checkpoint, next_checkpoint = True, now() + period
+            if self._may_checkpoint:
+                runtime.wants_checkpoint = False
+                if runtime.config.output and membership.seats:
                     self._checkpointing = runtime.crew.spawn(self._checkpoints.write())
+                    self._checkpointing.add_done_callback(lambda _: runtime.job_pulse.notify())
             deadline = membership.deadline
-            timeout = min(next_checkpoint, deadline or next_checkpoint) - _now()
+            timeout = min(next_checkpoint, deadline or next_checkpoint) - now()
             await runtime.wait(partial(self._needs_attention, deadline), timeout, runtime.job_pulse)
 
     def _needs_attention(self, deadline: float | None) -> object:
         membership = self._membership
         has_changed = membership.is_over or membership.deadline != deadline or self._untold()
-        return has_changed or self._stop or self.runtime.wants_checkpoint
+        return has_changed or self._stop or self._may_checkpoint
 
     def _untold(self) -> list[JobEvent]:
         membership = self._membership
@@ -203,6 +212,8 @@ class MasterNode(Node):
         for event in (*self._untold(), JobEvent.CLOSING):
             await self._tell(event)
         await self._checkpoint()
+        if lost := [s.rank for s in self._membership.seats.values() if s.standing is Standing.LOST]:
+            logger.warning("the job ends without the workers %s, and what they had not sent", lost)
         reasons = [
             f"worker {seat.rank} failed for good, with exit code {seat.exit_code}"
             for seat in self._membership.failed
@@ -244,8 +255,9 @@ class MasterNode(Node):
         self.runtime.check()
 
     @property
-    def _is_checkpointing(self) -> bool:
-        return self._checkpointing is not None and not self._checkpointing.done()
+    def _may_checkpoint(self) -> bool:
+        is_idle = self._checkpointing is None or self._checkpointing.done()
+        return is_idle and self.runtime.wants_checkpoint
 
     async def _checkpoint(self) -> None:
         if self._checkpointing is not None:
@@ -277,7 +289,7 @@ class MasterNode(Node):
         own = super().statistics()
         by_rank = own.pop("workers", {})
         silence = {id: channel.link.silence for id, channel in self.runtime.board.channels.items()}
-        workers = self._door.statistics.rows(NodeRole.WORKER, silence, _now())
+        workers = self._door.statistics.rows(NodeRole.WORKER, silence, now())
         for row in workers:
             row |= by_rank.get(row["rank"], {})
             row["state"] = self._membership.seats[row["rank"]].standing.value
@@ -291,7 +303,7 @@ class MasterNode(Node):
                 "model_bytes": own.pop("model_bytes", None),
                 "checkpoints_failed": self._checkpoints.failures,
                 "master": own | {"address": self.address},
-                "shards": self._door.statistics.rows(NodeRole.SHARD, silence, _now()),
+                "shards": self._door.statistics.rows(NodeRole.SHARD, silence, now()),
                 "workers": workers,
             }
         )
@@ -305,7 +317,7 @@ class MasterNode(Node):
         trained = dict(self._checkpoints.trained_by_shards)
         for row in self._door.statistics.rows(NodeRole.SHARD, {}, 0):
             trained[row["rank"]] = max(row["steps"], trained.get(row["rank"], 0))
-        logged = sum(driver.statistics().get("updates", 0) for driver in self.runtime.drivers)
+        logged = self.driver_statistics().get("updates", 0)
         return int(logged + self.tasks.trained + sum(trained.values()))
 
     async def each_second(self) -> None:
@@ -319,7 +331,3 @@ class MasterNode(Node):
                 await self.runtime.crew.offload(write, folder / name, text + "\n")
             except OSError as error:
                 logger.warning("cannot write %s: %s", folder / name, error.strerror)
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

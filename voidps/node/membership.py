@@ -132,7 +132,7 @@ class Membership:
             soon = now + self._failure_timeout
             if self._is_gathered:
                 # If one comes back, the fault may have been the master's, and others may follow.
-                self._awaited = {s.rank for s in self.seats.values() if self._may_return(s)}
+                self._awaited |= {s.rank for s in self.seats.values() if self._may_return(s)}
             self._patience_ends = soon if self._is_gathered else min(soon, self._patience_ends)
         self._count()
 
@@ -140,11 +140,15 @@ class Membership:
         if seat := self.seat_of(worker):
             seat.standing = Standing.FINISHED
 
-    def departed(self, worker: str, *, cleanly: bool) -> None:
+    def departed(self, worker: str, *, cleanly: bool, now: float) -> None:
         if seat := self.seat_of(worker):
             seat.is_linked, seat.said_goodbye = False, cleanly
             if seat.standing is Standing.TRAINING:
                 seat.standing = Standing.LEFT if cleanly else Standing.LOST
+                if seat.launch_token and self._is_gathered:
+                    # Its launcher is about to say whether the script failed.
+                    self._awaited.add(seat.rank)
+                    self._patience_ends = now + self._failure_timeout
 
     def script_exited(self, rank: int, code: int, *, restarting: bool) -> None:
         seat = self.seats.setdefault(rank, Seat(rank))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, DriverError, VoidError
+from voidps.errors import ConfigurationError, DriverError
 from voidps.node.base import Node
 from voidps.node.clipboard import Clipboard
 from voidps.node.concurrency import as_void_error, uninterrupted
@@ -189,7 +189,7 @@ class VoidParameterServer:
     @property
     def _node(self) -> Node:
         if self._started is None:
-            raise VoidError("the node has not been entered yet: use `async with`")
+            raise ConfigurationError("the node has not been entered yet: use `async with`")
         return self._started
 
 

@@ -54,8 +54,7 @@ class ShardNode(Dialler):
             return Address.parse(config.bind)
         master = Address.parse(config.master)
         port = Address.parse(config.advertise).port if config.advertise else 0
-        is_open = config.insecure or config.secret() is not None
-        if master.is_loopback() and not (is_open and config.advertise):
+        if master.is_loopback() and not (config.advertise and handshake.may_go_public(config)):
             return Address(master.host, port)
         return Address("::" if ":" in master.host else "0.0.0.0", port)
 

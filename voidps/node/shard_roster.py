@@ -25,6 +25,8 @@ class ShardRoster:
     def __init__(self, runtime: Runtime) -> None:
         self.lost: int | None = None
         self.is_needed = True
+        self.went_on = False
+        """Whether the shards outlived the last master, and so need no checkpoint."""
         self._runtime = runtime
         self._shards: dict[int, _Shard] = {}
         self._is_complete = False
@@ -73,8 +75,7 @@ class ShardRoster:
             )
         usable = set(own_checkpoints).intersection(*(inventories[i].checkpoints for i in fresh))
         number = max(usable, default=None)
-        if own_checkpoints and number is None:
-            raise PeerLostError("the master has checkpoints, but none that every shard can load")
+        self.went_on = bool(inventories) and not fresh
         if number is not None and number != max(own_checkpoints):
             logger.warning("a shard cannot load the last checkpoint; going back to %d", number)
         return number

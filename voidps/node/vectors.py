@@ -53,6 +53,7 @@ def rows_of(row: Row) -> int | RowRange | Array | None:
 class StorageDriver(BaseTrainer):
     target_message_class = VectorRequest
     message_classes = (AssignRequest, ExportsRequest)
+    recovers_from_peers = True  # it has nothing to recover
 
     async def pick_training(self, message: VectorRequest | AssignRequest | ExportsRequest) -> None:
         storage = self.context.storage

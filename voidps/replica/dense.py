@@ -71,7 +71,10 @@ def subtract(name: str, new: Array, old: Array, out: Array) -> None:
 
 def difference(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterable[str]) -> Arrays:
     """`new - old` for each of `names`, in fresh arrays. Raises `NonFiniteUpdateError`."""
-    changes = {name: np.empty_like(old[name]) for name in names}
+    # Fresh pages cost time, and only a large model is worth it.
+    is_large = sum(array.nbytes for array in old.values()) >= _MAPPED_BYTES.stop
+    allocate = zeros if is_large else np.empty
+    changes = {name: allocate(old[name].shape, old[name].dtype) for name in names}
     for name, change in changes.items():
         for part in blocks(change.size):
             subtract(name, new[name][part], old[name][part], change[part])

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 from voidps.config import DriverOptions
 from voidps.errors import HandshakeError, ProtocolError
-from voidps.node import DriverContext, JobEvent, NodeRole, Peer, TrainingDriver
-from voidps.node.output import json_form
+from voidps.node import DriverContext, JobEvent, NodeRole, Peer, TrainingDriver, json_form
 from voidps.replica.algorithm import Algorithm
 from voidps.replica.copy import Copy
 from voidps.replica.follower import Follower
 from voidps.replica.layout import Array, Layout
 from voidps.replica.leader import Leader, LeaderSettings
+from voidps.replica.ledger import Ledger
 from voidps.replica.model import LocalModel, SharedModel
 from voidps.replica.observation import AppliedUpdate, Observation
 from voidps.replica.protocol import REPLICA_MESSAGES, Append, Echo, Greeting, SnapshotHeader
@@ -38,6 +38,8 @@ class ReplicaDriver(Algorithm, TrainingDriver):
     float32 or float64. On a worker, `local` is the model that the caller trains.
     """
 
+    recovers_from_peers = True
+
     def __init__(
         self,
         options: DriverOptions | None = None,
@@ -52,6 +54,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             self.first_model = SharedModel.of(Layout.of(params), params, copy=False)
         self.local = local
         self.is_observer = False
+        self.observed_layout: Layout | None = None
         self.state_provider: StateProvider | None = None
         self.observation = Observation(self)
         self.side: Leader | Follower | None = None
@@ -63,6 +66,11 @@ class ReplicaDriver(Algorithm, TrainingDriver):
     def updates_buffer(self) -> IndexedTail[AppliedUpdate]:
         """The updates that this copy applied last. Add a consumer to read them."""
         return self.observation.backlog
+
+    @property
+    def ledger(self) -> Ledger:
+        """The run as this copy knows it; empty until there is one."""
+        return self.side.copy.ledger if self.side and self.side.copy else Ledger()
 
     @property
     def bypass_mode(self) -> bool:
@@ -96,6 +104,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
                 config.failure_timeout,
             )
             self.side = Leader(self, settings, self.observation, context.queued_bytes)
+            self.side.home = self.first_model
             if self.first_model is not None and not context.was_checkpointed:
                 self.side.recovery.checkpoint = Copy.first(self, self.first_model)
         elif self.local is not None:
@@ -103,7 +112,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             self.side = trainee = await context.offload(Trainee, *arguments)
             trainee.states.provider = self.state_provider
         else:
-            self.side = Follower(self, budget, self.observation)
+            self.side = Follower(self, budget, self.observation, self.observed_layout)
         self.side.bypass = self._bypass
 
     # Links

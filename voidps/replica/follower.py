@@ -10,6 +10,7 @@ from voidps.replica.algorithm import Algorithm
 from voidps.replica.copy import ORIGIN, Copy
 from voidps.replica.entries import Entry
 from voidps.replica.inbox import Inbox
+from voidps.replica.layout import Layout
 from voidps.replica.observation import Observation
 from voidps.replica.protocol import (
     ENTRY_OVERHEAD,
@@ -28,13 +29,17 @@ from voidps.wire import VoidMessage
 class Follower:
     """All that gathers in `out` is for the master."""
 
-    def __init__(self, algorithm: Algorithm, budget: int, observation: Observation) -> None:
+    def __init__(
+        self, algorithm: Algorithm, budget: int, observation: Observation, layout: Layout | None
+    ) -> None:
+        """With a `layout`, the job's model has to match it."""
         self.out: Outgoing = []
         self.copy: Copy | None = None
         self.bypass = False
         self.is_in_step = False
         """Whether the copy is known to lie on the present master's log."""
-        self.inbox = Inbox(self.out)
+        self.inbox = Inbox(self.out, layout)
+        self._layout = layout
         self._algorithm = algorithm
         self._budget = budget
         self._observation = observation
@@ -46,7 +51,7 @@ class Follower:
 
     def greeting(self) -> Greeting:
         if self.copy is None:
-            return Greeting(None, None)
+            return Greeting(self._layout, None)
         position = self.copy.position
         return Greeting(self.copy.shared.layout, None if position == ORIGIN else position)
 

@@ -9,16 +9,18 @@ from collections import deque
 from voidps.errors import HandshakeError, ProtocolError
 from voidps.replica import protocol
 from voidps.replica.copy import Copy, check_offer
+from voidps.replica.layout import Layout
 from voidps.replica.protocol import Append, Echo, Outgoing, Rejected, SnapshotOffer, Taken
 from voidps.replica.transfer import Download, cut_part, forms_of
 from voidps.wire import VoidMessage
 
 
 class Inbox:
-    def __init__(self, out: Outgoing) -> None:
+    def __init__(self, out: Outgoing, layout: Layout | None) -> None:
         self.items: deque[Copy | Append | Echo | Rejected] = deque()
         """A `Copy` is a snapshot that has been staged whole."""
         self._out = out
+        self._layout = layout
         self._download: Download | None = None
 
     @property
@@ -50,7 +52,7 @@ class Inbox:
 
     def _begin_download(self, offer: SnapshotOffer, copy: Copy | None) -> None:
         layout = offer.header.layout
-        if copy is not None and (difference := layout.difference(copy.shared.layout)):
+        if self._layout is not None and (difference := layout.difference(self._layout)):
             raise HandshakeError(difference)
         check_offer(layout, offer.arrays)
         # The download takes over arrays of the copy, which therefore must not be folded further.

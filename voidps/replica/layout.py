@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voidps.errors import ConfigurationError
-from voidps.node.tensor_file import dtype_named
+from voidps.node import dtype_named
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]

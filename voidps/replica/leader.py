@@ -16,6 +16,7 @@ from voidps.replica.algorithm import Algorithm
 from voidps.replica.copy import ORIGIN, Copy, model_checksum
 from voidps.replica.entries import Departed, Ended, Entry, Finished, Joined, Started, Submission
 from voidps.replica.feeds import Feeds
+from voidps.replica.model import SharedModel
 from voidps.replica.observation import Observation
 from voidps.replica.protocol import Greeting, Outgoing, Position, Relay
 from voidps.replica.recovery import Recovery, Visitor
@@ -58,6 +59,8 @@ class Leader:
         self.is_started = False
         self.bypass = False
         self.term: _Term | None = None
+        self.home: SharedModel | None = None
+        """The caller's arrays, in which the model is to be kept wherever it comes from."""
         self._visitors: dict[str, Visitor] = {}
         self.recovery = Recovery(self._visitors, settings.was_checkpointed, self.out)
         self._algorithm = algorithm
@@ -200,6 +203,9 @@ class Leader:
         settings = self._settings
         if copy.position != ORIGIN:
             self._report_recovery(copy)
+        if self.home is not None and self.home is not copy.shared:
+            self.home.take_over(copy.shared)
+            copy.shared = self.home
         seen = [v.greeting.position.term for v in self._visitors.values() if v.greeting.position]
         counter = max(settings.generation, 1 + max([copy.position.term, *seen]))
         copy.position = Position(counter, settings.node, copy.position.index)
@@ -235,10 +241,11 @@ class Leader:
             term.sequencer.log(Joined(name, visitor.rank))
 
     def _is_congested(self) -> bool:
-        """Whether the last large entry is still on its way, or even waiting to be sent."""
+        """Whether the last large entry is still on its way to a worker, or even waiting to be sent."""
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
         return is_unsent or any(
-            self._queued_bytes(n) > self._settings.budget for n in self._visitors
+            visitor.rank is not None and self._queued_bytes(name) > self._settings.budget
+            for name, visitor in self._visitors.items()
         )
 
     def _compare(self, visitor: Visitor, checksum: str) -> None:

@@ -36,6 +36,14 @@ class SharedModel:
             {name: hold(spec) for name, spec in layout.buffers.items()},
         )
 
+    def take_over(self, other: "SharedModel") -> None:
+        if difference := other.layout.difference(self.layout):
+            raise ConfigurationError(difference)
+        theirs = other.weights | other.buffers
+        for name, array in (self.weights | self.buffers).items():
+            np.copyto(array, theirs[name])
+        self.state = other.state
+
     def params(self) -> Arrays:
         """The model in the caller's shapes and types. The arrays may be views of this one."""
         return self.layout.restore(self.weights | self.buffers)

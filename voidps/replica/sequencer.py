@@ -73,10 +73,10 @@ class Sequencer:
         if self.is_closed or part.part <= self._parts.get(worker, -1):
             return
         self._check(part.update, part.buffers)
-        self._parts[worker] = part.part
-        self._handed_buffers.add(self._copy.shared.layout, part.buffers)
         if part.update is not None and self._gather(worker, part.update, now) is Verdict.LOG:
             raise ProtocolError("the driver must hold what is handed in at the end")
+        self._parts[worker] = part.part
+        self._handed_buffers.add(self._copy.shared.layout, part.buffers)
 
     def publish(self, now: float) -> None:
         copy = self._copy

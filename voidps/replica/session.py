@@ -10,7 +10,8 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
-from voidps.node.concurrency import uninterrupted
+from voidps.errors import VoidError
+from voidps.node import uninterrupted
 from voidps.replica.algorithm import Occasion
 from voidps.replica.copy import model_checksum
 from voidps.replica.driver import ReplicaDriver
@@ -27,10 +28,18 @@ class Session:
     def __init__(self, driver: ReplicaDriver, trainee: Trainee) -> None:
         self.trainee = trainee
         self.start_position = (0, 0)
+        self.is_finishing = False
+        """Once it has begun to hand in, a worker can only finish: its residual is spoken for."""
+        self.has_raised_failure = False
         self._driver = driver
         self._context = driver.context
         self._one_call = asyncio.Lock()
         self._step_began = 0.0
+
+    @property
+    def unlogged_steps(self) -> int:
+        member = self.trainee.member
+        return self.trainee.steps - (member.steps if member else 0)
 
     async def enter(self, wants_state: bool) -> Arrays | None:
         """Take the job's model once training has started; if wanted, also a live worker's state."""
@@ -69,7 +78,9 @@ class Session:
     async def finish(self, stop: bool) -> None:
         trainee = self.trainee
         async with self._call():
-            await self._share_last(Occasion.FINISH)
+            if not self.is_finishing:
+                await self._share_last(Occasion.FINISH)
+            self.is_finishing = True
             while not trainee.is_ended:
                 await self._fold_until(lambda: trainee.is_delivered)
                 await self._hand_in(stop)
@@ -114,9 +125,12 @@ class Session:
     @contextlib.asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
         async with self._one_call:
-            self._context.check()
             try:
+                self._context.check()
                 yield
+            except VoidError:
+                self.has_raised_failure = self._context.failure is not None
+                raise
             finally:
                 if self.trainee.is_in_call:
                     await uninterrupted(self._run(self.trainee.close_call))

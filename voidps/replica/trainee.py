@@ -39,7 +39,7 @@ class Trainee(Follower):
         local: LocalModel,
         me: str,
     ) -> None:
-        super().__init__(algorithm, budget, observation)
+        super().__init__(algorithm, budget, observation, local.layout)
         self.copy = Copy.first(algorithm, SharedModel.of(local.layout, local.params, copy=True))
         self.local = local
         self.worker = me

@@ -10,7 +10,7 @@ from typing import Any, Self, SupportsFloat
 import numpy as np
 
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError, VoidError
+from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.node import NodeRole, VoidParameterServer
 from voidps.replica import AppliedUpdate, LocalModel, ReplicaDriver, SharedModel
 from voidps.replica.layout import Array, Arrays
@@ -31,7 +31,7 @@ class ModelParameterServer:
     arrays that are statistics; whole-number arrays always count as such.
 
     A master's `params`, if it has any, are the job's first model; otherwise the first worker's are.
-    With `resume`, a master continues the run in `config.output`.
+    With `resume`, a master, or the worker that hosts one, continues the run in `config.output`.
     """
 
     def __init__(
@@ -53,12 +53,14 @@ class ModelParameterServer:
         self._local = None if params is None else LocalModel(params, buffers)
         self._driver = replica_driver(config)
         self._driver.is_observer = observer
+        self._driver.observed_layout = self._local.layout if self._local else None
         self._driver.local = self._local if self._trains else None
         role = NodeRole.MASTER if is_master else NodeRole.WORKER
         self._node = VoidParameterServer(
             config, role, transport=transport, resume=resume, observer=observer
         )
         self._node.set_training_driver(self._driver)
+        self._resume = resume
         self._hosted_master: VoidParameterServer | None = None
         self._state_subscribers: list[Callable[[Arrays], object]] = []
         self._session: Session | None = None
@@ -73,7 +75,7 @@ class ModelParameterServer:
             return
         async with contextlib.AsyncExitStack() as nodes:
             if self._trains and self.config.hosts_master:
-                master = VoidParameterServer(self.config, NodeRole.MASTER)
+                master = VoidParameterServer(self.config, NodeRole.MASTER, resume=self._resume)
                 self._hosted_master = await nodes.enter_async_context(master)
             if self._node.role is NodeRole.MASTER and (local := self._local):
                 self._driver.first_model = SharedModel.of(local.layout, local.params, copy=True)
@@ -111,12 +113,11 @@ class ModelParameterServer:
                 await self._leave(self._session)
 
     async def _leave(self, session: Session) -> None:
+        if session.has_raised_failure:
+            return  # the caller knows that there is nobody to hand anything to
         try:
-            self._driver.context.check()
-        except VoidError:
-            return  # the job is out of reach, so there is nobody to hand anything to
-        try:
-            await session.leave()
+            if not session.is_finishing:
+                await session.leave()
         except NonFiniteUpdateError as error:
             logger.warning("%s", error)
             await session.leave()
@@ -146,12 +147,11 @@ class ModelParameterServer:
     async def _finish_as_follower(self) -> dict[str, Any]:
         if self._driver.is_observer:
             self._driver.bypass_mode = False
-            await self._driver.context.wait(lambda: self._is_ended)
+            await self._driver.context.wait(lambda: self._driver.ledger.is_ended)
         ending = await self._node.finish()
-        if self._local is not None and self._is_ended:
+        if self._local is not None and self._driver.ledger.is_ended:
             for name, array in self._driver.model_arrays().items():
-                if name in self._local.params:
-                    np.copyto(self._local.params[name], array)
+                np.copyto(self._local.params[name], array)
         return ending
 
     # Training
@@ -245,39 +245,32 @@ class ModelParameterServer:
     @property
     def total_steps(self) -> int:
         """The syncs of the whole job, as far as this node knows of them."""
-        if self._session is not None:
-            trainee = self._session.trainee
-            logged = trainee.member.steps if trainee.member else 0
-            return trainee.ledger.total_steps - logged + trainee.steps
-        side = self._driver.side
-        return side.copy.ledger.total_steps if side and side.copy else 0
+        return self._driver.ledger.total_steps + (
+            self._session.unlogged_steps if self._session else 0
+        )
 
     @property
     def should_stop(self) -> bool:
         """Whether a worker has called `finish(stop=True)`, or the job has ended."""
-        side = self._driver.side
-        return bool(side and side.copy and side.copy.ledger.should_stop) or self._is_ended
+        return self._driver.ledger.should_stop or self._driver.ledger.is_ended
 
     @property
     def stats(self) -> dict[str, Any]:
         """This node's figures. The master's also hold the job's, as `voidps status` shows them."""
         return self._node.stats
 
-    @property
-    def _is_ended(self) -> bool:
-        side = self._driver.side
-        return bool(side and side.copy and side.copy.ledger.is_ended)
-
     def _require_launched(self) -> None:
         if self._nodes is None:
-            raise VoidError("the server is not running: use `async with`, or call launch()")
+            raise ConfigurationError(
+                "the server is not running: use `async with`, or call launch()"
+            )
 
     def _training_session(self) -> Session:
         self._require_launched()
         if self._session is None:
             raise ConfigurationError("only a worker trains; a master or an observer cannot")
-        if self._ending is not None:
-            raise JobFinishedError("this worker has finished")
+        if self._session.is_finishing:
+            raise JobFinishedError("this worker has called finish()")
         return self._session
 
 
