@@ -198,20 +198,21 @@ def push_pull():
 def accuracy(strategies, optimizer, seeds):
     """Real processes, averaging every 20 steps, beside one process on their joined batches."""
 
-    def report(name, percents):
-        each = ", ".join(f"{percent:.2f}" for percent in percents)
-        print(
-            f"Fashion, {optimizer}, {name}: {statistics.mean(percents):.2f}% ({each})", flush=True
-        )
-        return statistics.mean(percents)
-
-    dense = report("dense", [train_dense(optimizer, 4, seed) for seed in range(seeds)])
-    for strategy in strategies:
+    def averaged(strategy, seed):
         options = {"frequency": 20, "strategy": strategy, "round_timeout": None}
         settings = {"workers": 4, "drivers": {"averaging": options}, "failure_timeout": 120}
-        firsts = [run_job(settings, train_shared, optimizer, seed)[1][0] for seed in range(seeds)]
-        averaged = report(strategy, [percent for percent, *_ in firsts])
-        print(f"  against dense: {averaged - dense:+.2f} points", flush=True)
+        _, workers = run_job(settings, train_shared, optimizer, seed)
+        return workers[0][0]
+
+    for seed in range(seeds):
+        dense = train_dense(optimizer, 4, seed)
+        for strategy in strategies:
+            percent = averaged(strategy, seed)
+            print(
+                f"Fashion, {optimizer}, seed {seed}, {strategy}: {percent:.2f}%;"
+                f" dense {dense:.2f}%: {percent - dense:+.2f} points",
+                flush=True,
+            )
 
 
 def main():
