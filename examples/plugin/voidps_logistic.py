@@ -12,6 +12,7 @@ from voidps import BaseTrainer, DotAggregation, DriverContext, DriverOptions, Tr
 class Predict(TrainingMessage):
     """A sparse matrix of `count` rows, as (row, feature, value). The reply is each row's chance."""
 
+    is_query = True
     count: int
     rows: np.ndarray
     features: np.ndarray
@@ -22,6 +23,7 @@ class Predict(TrainingMessage):
 class Learn(Predict):
     """The same with a label, 0 or 1, for each row. The reply is the loss before the step."""
 
+    is_query = False
     labels: np.ndarray
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.node.drivers import TALLY, Count
+from tests.node.drivers import TALLY, Count, Tally
 from tests.simulated import simulated
 from voidps import ConfigurationError
 from voidps.node import checkpointing, tensor_file
@@ -78,12 +78,15 @@ async def test_a_full_disk_costs_the_checkpoint_and_not_the_job(tmp_path, monkey
 
 
 @simulated
-async def test_a_new_run_keeps_the_earlier_one(tmp_path):
+async def test_a_new_run_keeps_the_earlier_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(Tally, "result_files", lambda _, config: [config.output / "tally.txt"])
     await count(tmp_path, 2)
+    (tmp_path / "tally.txt").write_text("2")
     earlier = (tmp_path / "summary.json").read_text()
     assert json.loads(earlier)["outcome"] == "interrupted"
     assert await count(tmp_path, 1) == 1
     assert (tmp_path / "earlier/1/summary.json").read_text() == earlier
+    assert (tmp_path / "earlier/1/tally.txt").read_text() == "2"
     assert await count(tmp_path / "earlier/1", 1, resume=True) == 3
 
 

@@ -25,6 +25,8 @@ async def test_a_worker_that_leaves_hands_in_its_rest_and_the_job_goes_on():
         async with cluster.model_server(zeros(), 0) as second:
             assert second.params["w"] == pytest.approx(np.full(100, 3))
             assert (second.start_position, second.total_steps) == ((40, 2), 4)
+            await second.sync(samples=10)
+        assert cluster.master.provider.drivers[0].ledger.last_of_rank(0).samples == 14
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])

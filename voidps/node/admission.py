@@ -92,6 +92,12 @@ class Admission:
                 membership.is_started,
                 self.is_sealed,
                 membership.recorded_seats(),
+                [
+                    path.name
+                    for driver in runtime.provider.drivers
+                    for path in driver.result_files(runtime.config)
+                    if path.parent == runtime.config.output
+                ],
             )
             path = runtime.config.output / output.RUN
             try:

@@ -52,5 +52,10 @@ class Completion(VoidAggregation):
         """A shard whose hook is still running is only slow, and is waited for."""
         return sorted(self.stalled)
 
+    @property
+    def trains(self) -> bool:
+        members = self.message.messages if isinstance(self.message, Frame) else [self.message]
+        return not all(member.is_query for member in members)
+
     def combine(self, pieces: list[Any]) -> Any:
         return self.driver.join_replies(self.message, pieces)

@@ -6,6 +6,7 @@ locks. An exception in a request's hook fails that request at its sender, and th
 
 import enum
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import ValidationError
@@ -149,6 +150,10 @@ class TrainingDriver:
     def model_arrays(self) -> Mapping[str, Array]:
         """On the master: what the model file holds beside the arrays in `Storage`."""
         return {}
+
+    def result_files(self, config: VoidConfiguration) -> Collection[Path]:
+        """What `export` writes. A later run moves those in `output` aside with the model."""
+        return ()
 
     async def export(self, node: "VoidParameterServer") -> None:
         """On the master, at the end: write other results. No hook, so it may await requests."""

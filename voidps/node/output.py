@@ -35,6 +35,8 @@ class RunRecord:
     is_started: bool = False
     is_sealed: bool = False
     seats: list[Seat] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+    """The drivers' own files in the output folder."""
     format_version: int = 1
 
     def to_json(self) -> str:
@@ -73,7 +75,8 @@ def archive_earlier_run(output: Path) -> Path | None:
     places = (output / "earlier" / str(number) for number in itertools.count(1))
     place = next(place for place in places if not place.exists())
     place.mkdir(parents=True)
-    for name in (*_RESULTS, "logs"):
+    record = read_run_record(output)
+    for name in (*_RESULTS, "logs", *(record.results if record else ())):
         if (output / name).exists():
             (output / name).rename(place / name)
     logger.warning("moved the earlier run in %s to %s", output, place)

@@ -22,7 +22,6 @@ from voidps.node.driver import TrainingDriver
 from voidps.node.protocol import Cancel, Done, Fault, Pick, Piece, Reply, Stalled, Total
 from voidps.node.roles import NodeRole, Peer
 from voidps.node.runtime import HOLDERS, Runtime
-from voidps.node.vectors import StorageDriver
 from voidps.wire import Frame, TrainingMessage, VoidMessage
 
 logger = logging.getLogger("voidps")
@@ -186,7 +185,7 @@ class Tasks:
             self._abandon(task, self._blame(f"{type(task.driver).__name__}.join_replies", error))
             return
         self._led.unpin(*key_of(task.message))
-        self.trained += not isinstance(task.driver, StorageDriver)
+        self.trained += task.trains
         _run_completion_hooks(task.hooks, reply)
         task.request.replies.append(reply)
         if task.request.waiting:

@@ -23,12 +23,14 @@ class RowRange:
 
 @dataclass(frozen=True)
 class VectorRequest(TrainingMessage):
+    is_query = True
     name: str
     rows: int | RowRange | np.ndarray | None
 
 
 @dataclass(frozen=True)
 class AssignRequest(TrainingMessage):
+    is_query = True
     name: str
     rows: int | RowRange | np.ndarray | None
     value: np.ndarray
@@ -37,6 +39,8 @@ class AssignRequest(TrainingMessage):
 @dataclass(frozen=True)
 class ExportsRequest(TrainingMessage):
     """Answered with the type and joined shape of each array that belongs in the model file."""
+
+    is_query = True
 
 
 def rows_of(row: Row) -> int | RowRange | Array | None:

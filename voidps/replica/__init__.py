@@ -7,7 +7,7 @@ from voidps.replica import dense
 from voidps.replica.algorithm import Occasion, Verdict, Work
 from voidps.replica.driver import ReplicaDriver
 from voidps.replica.entries import Update
-from voidps.replica.layout import Layout
+from voidps.replica.layout import Array, Arrays, Layout
 from voidps.replica.ledger import Ledger, Member
 from voidps.replica.model import LocalModel, SharedModel
 from voidps.replica.observation import AppliedUpdate
@@ -15,6 +15,8 @@ from voidps.replica.tail import IndexedTail
 
 __all__ = [
     "AppliedUpdate",
+    "Array",
+    "Arrays",
     "IndexedTail",
     "Layout",
     "Ledger",

@@ -41,7 +41,7 @@ class Work(Protocol):
     steps: int
     """Syncs by this process, the present one included."""
     samples: int
-    """Samples reported by this process."""
+    """Samples reported by this rank, across restarts."""
     unshared_steps: int
     """Syncs since `share` last returned an update, the present one included."""
     unshared_samples: int

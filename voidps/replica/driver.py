@@ -68,6 +68,10 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         return self.observation.backlog
 
     @property
+    def shared_model(self) -> SharedModel | None:
+        return self.side.copy.shared if self.side and self.side.copy else None
+
+    @property
     def ledger(self) -> Ledger:
         """The run as this copy knows it; empty until there is one."""
         return self.side.copy.ledger if self.side and self.side.copy else Ledger()
@@ -201,7 +205,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             self.side.recovery.checkpoint = Copy.assemble(header, state)
 
     def model_arrays(self) -> Mapping[str, Array]:
-        return self.side.copy.shared.params() if self.side and self.side.copy else {}
+        return self.shared_model.params() if self.shared_model else {}
 
     def statistics(self) -> dict[str, Any]:
         return self.side.statistics() if self.side else {}

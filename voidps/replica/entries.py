@@ -25,6 +25,8 @@ class Progress:
     steps: int
     iteration: int
     epoch: int
+    samples: int
+    """Unlike the other counts, it goes on from that of the rank's earlier processes."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class Member:
     rank: int
     iteration: int = 0
     epoch: int = 0
+    samples: int = 0
     sequence: int = 0
     steps: int = 0
     clock_offset: int = 0
@@ -119,7 +120,7 @@ class Ledger:
         member = self.members.get(worker)
         if member is None:
             before = self.last_of_rank(rank) or Member(worker, rank)
-            member = Member(worker, rank, before.iteration, before.epoch)
+            member = Member(worker, rank, before.iteration, before.epoch, before.samples)
         offset = max(member.clock_offset, slowest - member.steps)
         self.members[worker] = replace(member, is_live=True, clock_offset=offset)
 

@@ -51,6 +51,7 @@ class Session:
             assert trainee.member is not None
             self.start_position = (trainee.member.iteration, trainee.member.epoch)
             trainee.iteration, trainee.epoch = self.start_position
+            trainee.samples = trainee.member.samples
             if wants_state and trainee.ledger.total_steps and not trainee.is_ended:
                 await self._fetch_state()
         state, trainee.states.received = trainee.states.received, None

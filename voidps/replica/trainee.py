@@ -53,7 +53,7 @@ class Trainee(Follower):
         self.outbox = Outbox(budget)
         self.states = StateExchange(self.out)
         self._changes = LocalChanges(local, algorithm)
-        self._last = Progress(me, 0, 0, 0, 0)
+        self._last = Progress(me, 0, 0, 0, 0, 0)
         self._buffers_given_at = 0
         self._has_asked_for_turn = False
         self._updates_lost = 0
@@ -214,7 +214,9 @@ class Trainee(Follower):
 
     def _submit(self, update: Update | None, values: dict[str, Any]) -> None:
         sequence = self._last.sequence + 1
-        self._last = Progress(self.worker, sequence, self.steps, self.iteration, self.epoch)
+        self._last = Progress(
+            self.worker, sequence, self.steps, self.iteration, self.epoch, self.samples
+        )
         self._changes.gave(values)
         self.outbox.add(Submission(self._last, update, values))
         self._flush()

@@ -188,8 +188,8 @@ class ModelParameterServer:
         """A consistent copy of the shared model; on a worker, as of its last call."""
         if self._driver.side is None:
             self._require_launched()
-        side, context = self._driver.side, self._driver.context
-        await context.wait(lambda: side and side.copy)
+        context = self._driver.context
+        await context.wait(lambda: self._driver.shared_model)
         async with context.exclusive():
             return await context.offload(_copy_of_model, self._driver)
 

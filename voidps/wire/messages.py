@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,9 @@ class VoidMessage:
 @dataclass(frozen=True)
 class TrainingMessage(VoidMessage):
     """A request for the driver whose `target_message_class` it is."""
+
+    is_query: ClassVar[bool] = False
+    """Set it on a request that trains nothing, so that it does not count among the `updates`."""
 
 
 @dataclass(frozen=True)
