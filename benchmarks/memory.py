@@ -3,7 +3,8 @@
 python -m benchmarks.memory [--sizes 10000000 100000000] [--compression none]
 
 Memory is the peak resident size from before joining until after `finish()`, less what the process
-held before, in units of the model's size M. The queues' budgets are included, and so set small.
+held before, in units of the model's size M. The queues are included, so their budget is small,
+though large enough for the log to hold several updates.
 """
 
 import argparse
@@ -67,6 +68,10 @@ def work(config, size, steps):
             server.sync()
             seconds.append(time.perf_counter() - start)
         server.finish()
+        if server.driver.updates_counter < server.stats["updates"]:
+            print(
+                f"worker {server.rank} fell behind and took a snapshot, for which 4 M are allowed"
+            )
     return joining, peak_resident() - before, statistics.median(seconds[-10:])
 
 
@@ -83,7 +88,7 @@ def main():
             settings = {
                 "workers": WORKERS,
                 "output": output,
-                "buffer_bytes": "4MiB",
+                "buffer_bytes": max(4 << 20, 4 * size // 25),
                 "drivers": {"gradient_sharing": {"compression": args.compression}},
             }
             (fixed, of_master), workers = run_job(settings, work, size, steps, master=master)
