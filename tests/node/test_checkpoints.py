@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from tests.node.drivers import TALLY, Count, Tally
 from tests.simulated import simulated
 from voidps import ConfigurationError
-from voidps.node import checkpointing, tensor_file
+from voidps.node import archive_earlier_run, checkpointing, tensor_file
 from voidps.testing import Cluster, MemoryNetwork
 
 
@@ -122,3 +122,10 @@ async def test_a_run_with_only_damaged_checkpoints_is_not_started_over(tmp_path,
         async with Cluster(drivers=TALLY, shards=shards, output=tmp_path, resume=True) as cluster:
             await cluster.master.get_vector("cells")
     assert marker.exists()
+
+
+def test_a_users_own_folders_are_not_taken_for_an_earlier_run(tmp_path):
+    for name in ("logs/mine.txt", "checkpoints/mine.pt", "summary.json"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("mine")
+    assert [path.name for path in archive_earlier_run(tmp_path).iterdir()] == ["summary.json"]

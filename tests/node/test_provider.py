@@ -44,3 +44,22 @@ async def test_a_driver_that_cannot_start_fails_the_job_with_its_cause():
         await Cluster(drivers=broken).__aenter__()
     async with Cluster(drivers=broken, shards=2) as cluster:
         assert "no tables today" in (await cluster.master.finish())["reason"]
+
+
+class Undecorated(Count):
+    more: int = 0
+
+
+@pytest.mark.parametrize(
+    ("slip", "complaint"),
+    [
+        ({"pick_training": lambda *_: None}, "pick_training must be defined with `async def`"),
+        ({"target_message_class": Undecorated}, "Undecorated needs @dataclass"),
+        ({"Options": dict}, "must subclass DriverOptions"),
+    ],
+)
+def test_a_plugin_authors_slips_are_named(slip, complaint, monkeypatch):
+    for name, value in slip.items():
+        monkeypatch.setattr(Tally, name, value)
+    with pytest.raises(ConfigurationError, match=complaint):
+        TrainerProvider.from_config(VoidConfiguration(drivers=TALLY))

@@ -123,6 +123,8 @@ async def test_an_array_may_be_replaced_but_not_reshaped():
         ({"w": [1.0]}, "'w' is a list"),
         ({"w": np.array(["a"])}, "unsupported type"),
         ({"w": np.broadcast_to(0.0, 3)}, "read-only"),
+        ({"all": (flat := np.zeros(6)), "part": flat[2:4]}, "overlap in memory"),
+        ({0: np.zeros(1)}, "0 cannot name an array"),
     ],
 )
 def test_unusable_params_are_refused_before_anything_starts(params, complaint):

@@ -10,12 +10,14 @@ import itertools
 import random
 from collections import Counter
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 
 from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, REJOIN_TIMEOUT
 from voidps import ModelParameterServer, NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
+from voidps.node.concurrency import Crew
 from voidps.replica.protocol import Append, entry_size
 from voidps.testing import MemoryNetwork
 
@@ -68,6 +70,18 @@ class World:
         self._down = set()
 
     async def run(self):
+        offload = Crew.offload
+
+        async def slow_offload(crew, *call):
+            """Threads and disks take time, and other things happen meanwhile."""
+            if self._random.random() < 0.3:
+                await asyncio.sleep(self._random.uniform(0, 0.05))
+            return await offload(crew, *call)
+
+        with mock.patch.object(Crew, "offload", slow_offload):
+            await self._run()
+
+    async def _run(self):
         self._start_master(resume=False)
         for rank in range(self.scenario.workers):
             self._start_worker(rank)

@@ -27,11 +27,13 @@ class Admission:
         self.is_open = False
         """Workers wait at the door until the shards and the master's drivers are ready."""
         self.is_sealed = False
+        self.expects_work = True
         self.ending: JobEnded | None = None
         self._runtime = runtime
         self._shards = shards
         self._leaving: set[str] = set()
-        self._door = asyncio.Lock()
+        self.doorway = asyncio.Lock()
+        """Held while a worker has a seat of which the drivers have not heard yet."""
         self._saving = asyncio.Lock()
         members = [NodeRole.WORKER, NodeRole.SHARD]
         runtime.route(Finish, self._on_finish, [NodeRole.WORKER], turn=True)
@@ -54,7 +56,7 @@ class Admission:
         elif not hello.is_observer:
             # Which ranks are free is known only once the earlier members are back or given up on.
             await runtime.wait(lambda: self.membership.is_gathered, pulse=runtime.job_pulse)
-        async with self._door:
+        async with self.doorway:
             await runtime.board.detach(hello.node, "it dialled again")
             rank = None if hello.is_observer else self.membership.choose_rank(hello.rank)
             peer = Peer(hello.node, NodeRole.WORKER, rank, link.address)
@@ -70,7 +72,7 @@ class Admission:
         rank = membership.launched_as(notice.launch_token) if notice.rank is None else notice.rank
         if rank is None:
             return
-        async with self._door:
+        async with self.doorway:
             if holder := membership.holder(rank):
                 await self._runtime.board.detach(holder, "its script has exited")
             membership.script_exited(rank, notice.code, restarting=notice.restarting)
@@ -127,6 +129,7 @@ class Admission:
         link.trust()
         link.send(runtime.codec.encode(Welcome(runtime.me.id, runtime.run, peer.rank, shards)))
         await runtime.attach(peer, link)
+        logger.info("%s has joined", peer)
         if self.ending is not None:
             runtime.send([peer.id], self.ending)
 
@@ -150,7 +153,7 @@ class Admission:
         self._runtime.returning.discard(peer.id)
         if peer.trains:
             self.membership.departed(peer.id, cleanly=cleanly, now=now())
-            if not cleanly and self.ending is None:
+            if not cleanly and self.expects_work:
                 logger.warning("%s; going on without it", error)
             if cleanly:
                 self._runtime.crew.spawn(self.save_record())

@@ -214,6 +214,8 @@ class MasterNode(Node):
         await self._checkpoint()
         if lost := [s.rank for s in self._membership.seats.values() if s.standing is Standing.LOST]:
             logger.warning("the job ends without the workers %s, and what they had not sent", lost)
+        if absent := [s.rank for s in self._membership.seats.values() if not s.worker]:
+            logger.warning("the scripts of the ranks %s exited without ever joining", absent)
         reasons = [
             f"worker {seat.rank} failed for good, with exit code {seat.exit_code}"
             for seat in self._membership.failed
@@ -249,7 +251,7 @@ class MasterNode(Node):
 
     async def _tell(self, event: JobEvent) -> None:
         self._told.add(event)
-        async with self.runtime.turn:
+        async with self._door.doorway, self.runtime.turn:
             await self.runtime.tell_drivers("on_job_event", event)
         self.runtime.job_pulse.notify()
         self.runtime.check()
@@ -266,7 +268,7 @@ class MasterNode(Node):
 
     def _announce(self, outcome: str, error: VoidError | None) -> None:
         self._outcome = outcome
-        self._shards.is_needed = False
+        self._shards.is_needed = self._door.expects_work = False
         # Workers of an interrupted master keep their copies, and wait for it to be resumed.
         if outcome != "interrupted" or self.runtime.config.shards:
             self._door.ending = JobEnded(outcome, Fault.of(error) if error else None)

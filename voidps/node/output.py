@@ -23,7 +23,6 @@ MODEL = "model.safetensors"
 SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 RUN = "run.json"
-_RESULTS = (MODEL, SUMMARY, METRICS, RUN, "checkpoints")
 
 
 @dataclass
@@ -54,8 +53,8 @@ def read_run_record(output: Path) -> RunRecord | None:
         return json_form(RunRecord).validate_json((output / RUN).read_bytes())
     except FileNotFoundError:
         return None
-    except (OSError, ValidationError) as error:
-        logger.warning("ignoring the damaged %s: %s", output / RUN, error)
+    except (OSError, ValidationError):
+        logger.warning("ignoring %s, which is damaged or cannot be read", output / RUN)
         return None
 
 
@@ -70,16 +69,21 @@ def prepare_folder(output: Path) -> None:
 def archive_earlier_run(output: Path) -> Path | None:
     """Move an earlier run's files, if there are any, to `earlier/N`, which is returned."""
     prepare_folder(output)
-    if not any((output / name).exists() for name in _RESULTS):
+    record = read_run_record(output)
+    # Without a sign of a run, the folders may be the user's own. Only what would be replaced moves.
+    names = [MODEL, SUMMARY, METRICS, RUN]
+    if (output / RUN).exists() or any(output.glob("checkpoints/*/*.xxh3")):
+        names += ["checkpoints", "logs", *(record.results if record else ())]
+    if not (found := [name for name in names if (output / name).exists()]):
         return None
     places = (output / "earlier" / str(number) for number in itertools.count(1))
     place = next(place for place in places if not place.exists())
     place.mkdir(parents=True)
-    record = read_run_record(output)
-    for name in (*_RESULTS, "logs", *(record.results if record else ())):
-        if (output / name).exists():
-            (output / name).rename(place / name)
-    logger.warning("moved the earlier run in %s to %s", output, place)
+    for name in found:
+        (output / name).rename(place / name)
+    logger.warning("moved the earlier run's files to %s", place)
+    if record is not None and record.is_started and MODEL not in found:
+        logger.warning("that run had not finished: `--resume --set output=%s` continues it", place)
     return place
 
 

@@ -2,12 +2,13 @@
 
 import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Iterable
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Self
 
-from voidps.config import VoidConfiguration
+from voidps.config import DriverOptions, VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError
 from voidps.node.driver import TrainingDriver
 from voidps.wire import Frame, VoidMessage
@@ -32,7 +33,11 @@ class TrainerProvider:
         for name in config.drivers:
             kind = load_driver_class(config, name)
             if getattr(kind, "target_message_class", None) not in taken:
-                provider.register(build_driver(config, name, kind))
+                driver = build_driver(config, name, kind)
+                try:
+                    provider.register(driver)
+                except ConfigurationError as error:
+                    raise config.error_at("drivers", name, cause=str(error)) from None
         return provider
 
     def register(self, driver: TrainingDriver) -> None:
@@ -41,13 +46,20 @@ class TrainerProvider:
             raise ConfigurationError(f"{driver!r} is not an instance of a TrainingDriver")
         if not hasattr(driver, "target_message_class"):
             raise ConfigurationError(f"{name} does not set target_message_class")
+        for hook, base in inspect.getmembers(TrainingDriver, inspect.iscoroutinefunction):
+            if not inspect.iscoroutinefunction(getattr(driver, hook, base)):
+                raise ConfigurationError(f"{name}.{hook} must be defined with `async def`")
         types = list(driver.accepted_types())
         for kind in types:
             if not (isinstance(kind, type) and issubclass(kind, VoidMessage)):
                 raise ConfigurationError(f"{name} declares {kind!r}, which is not a VoidMessage")
+            if "__dataclass_fields__" not in vars(kind) and _declares_fields(kind):
+                raise ConfigurationError(f"{kind.__name__} needs @dataclass(frozen=True)")
             if kind in self._by_type:
                 other = type(self._by_type[kind]).__name__
-                raise ConfigurationError(f"{other} and {name} both take {kind.__name__}: keep one")
+                raise ConfigurationError(
+                    f"{other} and {name} both take {kind.__name__}, so a job can have only one"
+                )
         self.drivers.append(driver)
         self._by_type |= dict.fromkeys(types, driver)
 
@@ -67,6 +79,10 @@ class TrainerProvider:
     def preflight(self, config: VoidConfiguration) -> None:
         for driver in self.drivers:
             driver.preflight(config)
+
+
+def _declares_fields(kind: type) -> bool:
+    return bool(inspect.get_annotations(kind)) or "__init__" in vars(kind)
 
 
 def load_driver_class(config: VoidConfiguration, name: str) -> type[TrainingDriver]:
@@ -98,6 +114,8 @@ def _installed_drivers(import_path: tuple[str, ...]) -> EntryPoints:
 def build_driver(
     config: VoidConfiguration, name: str, kind: type[TrainingDriver]
 ) -> TrainingDriver:
+    if not issubclass(kind.Options, DriverOptions):
+        raise config.error_at("drivers", name, cause="its Options must subclass DriverOptions")
     options = config.driver_options(name, kind.Options)
     try:
         return kind(options)

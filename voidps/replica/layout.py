@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from voidps.errors import ConfigurationError
@@ -86,6 +87,7 @@ class Layout:
         for name, array in sorted(params.items()):
             memory = (array.ctypes.data, array.shape, array.strides, array.dtype)
             names_by_memory.setdefault(memory if array.size else name, []).append(name)
+        _check_disjoint({names[0]: params[names[0]] for names in names_by_memory.values()})
         tensors = []
         for name, *aliases in names_by_memory.values():
             dtype = params[name].dtype.name
@@ -132,11 +134,30 @@ def _check_params(params: Mapping[str, Array], buffers: Collection[str]) -> None
     if not isinstance(params, Mapping) or not params:
         raise ConfigurationError("params must map names to NumPy arrays, and hold at least one")
     for name, array in params.items():
-        if not isinstance(name, str) or not isinstance(array, np.ndarray):
+        if not isinstance(name, str) or name == "__metadata__":
+            raise ConfigurationError(f"{name!r} cannot name an array in a safetensors file")
+        if not isinstance(array, np.ndarray):
             raise ConfigurationError(
                 f"params must map names to NumPy arrays, but {name!r} is a {type(array).__name__}"
             )
         if not array.flags.writeable:
             raise ConfigurationError(f"{name!r} is read-only, but params are updated in place")
-    if unknown := sorted(set(buffers) - params.keys()):
-        raise ConfigurationError(f"buffers names {unknown}, which params does not hold")
+    check_names("buffers", buffers, params)
+
+
+def check_names(what: str, names: Collection[str], params: Mapping[str, Array]) -> None:
+    if isinstance(names, str):
+        raise ConfigurationError(f"{what} takes a list of names, as in [{names!r}]")
+    if unknown := sorted(set(names) - params.keys()):
+        raise ConfigurationError(f"{what} names {unknown}, which params does not hold")
+
+
+def _check_disjoint(arrays: Mapping[str, Array]) -> None:
+    """An element under two names would be moved twice."""
+    reaching: list[tuple[int, str]] = []
+    for (start, end), name in sorted((byte_bounds(a), n) for n, a in arrays.items() if a.size):
+        reaching = [(other_end, other) for other_end, other in reaching if other_end > start]
+        for _, other in reaching:
+            if np.shares_memory(arrays[name], arrays[other]):
+                raise ConfigurationError(f"{name!r} and {other!r} overlap in memory: pass only one")
+        reaching.append((end, name))

@@ -69,6 +69,7 @@ class Leader:
         self._queued_bytes = queued_bytes
         self._turns = Turns(self.out)
         self._buffered: deque[tuple[str, Submission]] = deque()
+        self._first_checksum: str | None = None
         self._final_checksum: str | None = None
         self._identical: bool | None = None
         self._recovered: dict[str, Any] | None = None
@@ -157,6 +158,8 @@ class Leader:
     def end(self) -> None:
         if self.term is not None:
             self._final_checksum = model_checksum(self.term.copy.shared.params())
+            if self._final_checksum == self._first_checksum:
+                logger.warning("the model has not changed: were the params updated in place?")
             self.term.sequencer.log(Ended())
 
     def advance(self, now: float) -> None:
@@ -201,7 +204,9 @@ class Leader:
 
     def _open_term(self, copy: Copy) -> None:
         settings = self._settings
-        if copy.position != ORIGIN:
+        if copy.position == ORIGIN:
+            self._first_checksum = model_checksum(copy.shared.params())
+        else:
             self._report_recovery(copy)
         if self.home is not None and self.home is not copy.shared:
             self.home.take_over(copy.shared)
@@ -241,7 +246,7 @@ class Leader:
             term.sequencer.log(Joined(name, visitor.rank))
 
     def _is_congested(self) -> bool:
-        """Whether the last large entry is still on its way to a worker, or even waiting to be sent."""
+        """Whether the last large entry has yet to reach some worker."""
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
         return is_unsent or any(
             visitor.rank is not None and self._queued_bytes(name) > self._settings.budget

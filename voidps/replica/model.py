@@ -7,7 +7,7 @@ import numpy as np
 
 from voidps.errors import ConfigurationError
 from voidps.replica import dense
-from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
+from voidps.replica.layout import Array, Arrays, Layout, TensorSpec, check_names
 
 
 @dataclass(eq=False)
@@ -70,9 +70,8 @@ class LocalModel:
             self._bind(spec)
 
     def set_trainable(self, names: Collection[str]) -> None:
+        check_names("set_trainable", names, self.params)
         chosen = set(names)
-        if unknown := sorted(chosen - self.params.keys()):
-            raise ConfigurationError(f"params does not hold {unknown}")
         self.trainable = tuple(
             name
             for name, spec in self.layout.weights.items()

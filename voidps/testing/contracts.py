@@ -70,7 +70,7 @@ class ShardedDriverContract:
     async def test_a_resumed_run_goes_on_as_an_unbroken_one(self, tmp_path: Path) -> None:
         await self._trained(shards=2, output=tmp_path)
         resumed = await self._trained(shards=2, output=tmp_path, resume=True)
-        self._assert_same(resumed, await self._trained(shards=2, times=2))
+        self._assert_same(resumed, await self._trained(shards=2, times=2), "is all state saved?")
 
     @_simulated
     async def test_the_model_file_holds_the_joined_tables(self, tmp_path: Path) -> None:
@@ -91,10 +91,12 @@ class ShardedDriverContract:
                 await self.train(worker)
             return await _tables(cluster)
 
-    def _assert_same(self, tables: Arrays, expected: Arrays) -> None:
+    def _assert_same(self, tables: Arrays, expected: Arrays, hint: str = "") -> None:
         assert tables.keys() == expected.keys()
         for name, table in tables.items():
-            assert_allclose(table, expected[name], self.tolerance, self.tolerance, err_msg=name)
+            assert_allclose(
+                table, expected[name], self.tolerance, self.tolerance, err_msg=f"{name} {hint}"
+            )
 
 
 async def _tables(cluster: Cluster) -> Arrays:

@@ -1,6 +1,8 @@
 """Checking what a caller hands to `ModelParameterServer`."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +12,8 @@ from voidps.node import TrainerProvider
 from voidps.replica import LocalModel, ReplicaDriver
 from voidps.replica.layout import Array
 
+_Callback = TypeVar("_Callback", bound=Callable[..., Any])
+
 
 def replica_driver(config: VoidConfiguration) -> ReplicaDriver:
     for driver in TrainerProvider.from_config(config).drivers:
@@ -18,6 +22,14 @@ def replica_driver(config: VoidConfiguration) -> ReplicaDriver:
     raise config.error_at(
         "drivers", cause="has none that shares a model, as gradient_sharing and averaging do"
     )
+
+
+def plain(callback: _Callback) -> _Callback:
+    if inspect.iscoroutinefunction(callback):
+        raise ConfigurationError(
+            "callbacks are not awaited: use a plain one, which may start a task"
+        )
+    return callback
 
 
 def subtract_update(local: LocalModel, update: Mapping[str, Array] | Array) -> None:

@@ -5,7 +5,7 @@ import logging
 import operator
 from collections.abc import Callable, Collection, Mapping
 from types import TracebackType
-from typing import Any, Self, SupportsFloat
+from typing import Any, NoReturn, Self, SupportsFloat
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from voidps.replica.layout import Array, Arrays
 from voidps.replica.session import Session
 from voidps.replica.state_exchange import StateProvider
 from voidps.replica.trainee import Trainee
-from voidps.training.arguments import replica_driver, subtract_update
+from voidps.training.arguments import plain, replica_driver, subtract_update
 from voidps.transport import Transport
 
 logger = logging.getLogger("voidps")
@@ -45,6 +45,10 @@ class ModelParameterServer:
         resume: bool = False,
         transport: Transport | None = None,
     ) -> None:
+        if not isinstance(config, VoidConfiguration):
+            raise ConfigurationError(
+                "config is a VoidConfiguration: see its from_env and from_yaml"
+            )
         if params is None and not (is_master or observer):
             raise ConfigurationError("a worker needs params: a mapping of names to NumPy arrays")
         self.config = config
@@ -90,6 +94,12 @@ class ModelParameterServer:
     async def shutdown(self) -> None:
         """Leave. A worker first hands in what is unsent; the job goes on without it."""
         await self.__aexit__(None, None, None)
+
+    def __enter__(self) -> NoReturn:
+        raise ConfigurationError("use `async with`, or voidps.blocking.ModelParameterServer")
+
+    def __exit__(self, *_: object) -> None:
+        """Without it, `with` would fail before `__enter__` can say why."""
 
     async def __aenter__(self) -> Self:
         await self.launch()
@@ -197,7 +207,7 @@ class ModelParameterServer:
 
     def add_updates_subscriber(self, subscriber: Callable[[AppliedUpdate], object]) -> None:
         """Have it called with each update that this copy applies. A snapshot skips some."""
-        self._driver.observation.update_subscribers.append(subscriber)
+        self._driver.observation.update_subscribers.append(plain(subscriber))
 
     def get_updates(self) -> list[AppliedUpdate]:
         """With no subscriber: the latest updates applied since the last call, up to 16 MiB."""
@@ -205,18 +215,18 @@ class ModelParameterServer:
 
     def add_model_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
         """Have it called with a copy of the shared model whenever a whole one has been taken in."""
-        driver = self._driver
+        driver, subscriber = self._driver, plain(subscriber)
         driver.observation.model_subscribers.append(lambda: subscriber(_copy_of_model(driver)))
 
     def add_updater_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
         """Before `launch`: have it called with a live worker's updater state, if one has any."""
-        self._state_subscribers.append(subscriber)
+        self._state_subscribers.append(plain(subscriber))
 
     def set_updater_state_provider(self, provider: StateProvider) -> None:
         """Before `launch`: `provider()` gives this worker's optimizer state, for a joiner."""
         if self._nodes is not None:
             raise ConfigurationError("the updater-state provider is set before launch()")
-        self._driver.state_provider = provider
+        self._driver.state_provider = plain(provider)
 
     @property
     def is_initialized(self) -> bool:
