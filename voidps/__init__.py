@@ -31,7 +31,13 @@ if TYPE_CHECKING:
         VoidAggregation,
         VoidParameterServer,
     )
-    from voidps.training import ModelParameterServer, ParallelWrapper, ParameterServerTrainer
+    from voidps.training import (
+        FitProgress,
+        ModelParameterServer,
+        ParallelWrapper,
+        ParameterServerTrainer,
+        TrainableModel,
+    )
     from voidps.transport import Transport
     from voidps.wire import Frame, TrainingMessage, VoidMessage
 
@@ -43,6 +49,7 @@ __all__ = [
     "DriverContext",
     "DriverError",
     "DriverOptions",
+    "FitProgress",
     "Frame",
     "HandshakeError",
     "JobEvent",
@@ -56,6 +63,7 @@ __all__ = [
     "PeerLostError",
     "ProtocolError",
     "Storage",
+    "TrainableModel",
     "TrainerProvider",
     "TrainingDriver",
     "TrainingMessage",

@@ -24,12 +24,20 @@ from voidps.averaging.strategies import Arithmetic, Strategy, as_strategy
 from voidps.config import DriverOptions
 from voidps.config.values import PositiveCount, Seconds
 from voidps.errors import ProtocolError
-from voidps.replica import ReplicaDriver, dense
-from voidps.replica.algorithm import Occasion, Verdict, Work
-from voidps.replica.entries import Update
-from voidps.replica.layout import Array, Arrays, Layout
-from voidps.replica.ledger import Ledger, Member
-from voidps.replica.model import SharedModel
+from voidps.replica import (
+    Array,
+    Arrays,
+    Layout,
+    Ledger,
+    Member,
+    Occasion,
+    ReplicaDriver,
+    SharedModel,
+    Update,
+    Verdict,
+    Work,
+    dense,
+)
 from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
@@ -65,8 +73,8 @@ class AveragingDriver(ReplicaDriver):
 
     def statistics(self) -> dict[str, Any]:
         figures = super().statistics()
-        if self.side is not None and self.side.copy is not None:
-            figures["rounds"] = _open_round(self.side.copy.shared)
+        if self.shared_model is not None:
+            figures["rounds"] = _open_round(self.shared_model)
         if self._round is not None:
             figures["late_submissions"] = self._late_submissions
         return figures

@@ -6,7 +6,10 @@ steps, so that every CPU gives the same bits.
 
 import math
 import mmap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import xxhash
@@ -15,7 +18,10 @@ from numpy.typing import DTypeLike
 from voidps.errors import NonFiniteUpdateError, ProtocolError
 from voidps.replica.layout import Array, Arrays, TensorSpec
 
+_Result = TypeVar("_Result")
+
 BLOCK = 1 << 16
+_TWO_THREADS_BYTES = 16 << 20
 _MAPPED_BYTES = range(1 << 17, 1 << 25)
 
 
@@ -41,6 +47,21 @@ def blocks(size: int, block: int = BLOCK) -> Iterator[slice]:
     return (slice(start, min(start + block, size)) for start in range(0, size, block))
 
 
+def _sweep(array: Array, work: Callable[[slice], _Result]) -> list[_Result]:
+    """Run `work` on each block. One core cannot use all of the memory's speed, so two may share."""
+    if array.nbytes < _TWO_THREADS_BYTES:
+        return [work(part) for part in blocks(array.size)]
+    parts = list(blocks(array.size, 4 * BLOCK))
+    half = len(parts) // 2
+    with ThreadPoolExecutor(1, "voidps-sweep") as helper:
+        second = helper.submit(lambda: [work(part) for part in parts[half:]])
+        return [work(part) for part in parts[:half]] + second.result()
+
+
+def copy_into(target: Array, source: Array) -> None:
+    _sweep(target, lambda part: np.copyto(target[part], source[part]))
+
+
 def as_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
@@ -55,7 +76,7 @@ def same_bits(first: Array, second: Array) -> bool:
 
 
 def is_finite(array: Array) -> bool:
-    return all(np.isfinite(array[part]).all() for part in blocks(array.size))
+    return all(_sweep(array, lambda part: np.isfinite(array[part]).all()))
 
 
 def subtract(name: str, new: Array, old: Array, out: Array) -> None:
@@ -75,9 +96,12 @@ def difference(new: Mapping[str, Array], old: Mapping[str, Array], names: Iterab
     is_large = sum(array.nbytes for array in old.values()) >= _MAPPED_BYTES.stop
     allocate = zeros if is_large else np.empty
     changes = {name: allocate(old[name].shape, old[name].dtype) for name in names}
+
+    def subtract_block(name: str, part: slice) -> None:
+        subtract(name, new[name][part], old[name][part], changes[name][part])
+
     for name, change in changes.items():
-        for part in blocks(change.size):
-            subtract(name, new[name][part], old[name][part], change[part])
+        _sweep(change, partial(subtract_block, name))
     return changes
 
 
@@ -94,13 +118,13 @@ def require_finite(
 
 def add(targets: Mapping[str, Array], changes: Mapping[str, Array], factor: float = 1.0) -> None:
     """`target += factor * change` for each name in `changes`."""
+
+    def add_block(name: str, part: slice) -> None:
+        target, change = targets[name][part], changes[name][part]
+        target += change if factor == 1 else change * change.dtype.type(factor)
+
     for name, change in changes.items():
-        target = targets[name]
-        if factor == 1:
-            target += change
-            continue
-        for part in blocks(change.size):
-            target[part] += change[part] * change.dtype.type(factor)
+        _sweep(change, partial(add_block, name))
 
 
 def check_fit(arrays: Mapping[str, Array], specs: Mapping[str, TensorSpec]) -> None:

@@ -99,7 +99,7 @@ class LocalModel:
 
     def copy_from(self, shared: SharedModel) -> None:
         for name, flat in self.weights.items():
-            np.copyto(flat, shared.weights[name])
+            dense.copy_into(flat, shared.weights[name])
         for name, flat in self.buffers.items():
             np.copyto(flat, shared.buffers[name])
 

@@ -1,8 +1,15 @@
 """Training one model from Python: your own loop, or trainers that run it for you."""
 
+from voidps.training.crew import FitProgress
 from voidps.training.model_server import ModelParameterServer
 from voidps.training.parallel import ParallelWrapper
 from voidps.training.trainable import TrainableModel
 from voidps.training.trainer import ParameterServerTrainer
 
-__all__ = ["ModelParameterServer", "ParallelWrapper", "ParameterServerTrainer", "TrainableModel"]
+__all__ = [
+    "FitProgress",
+    "ModelParameterServer",
+    "ParallelWrapper",
+    "ParameterServerTrainer",
+    "TrainableModel",
+]

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections import deque
-from collections.abc import AsyncIterable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
@@ -37,9 +37,6 @@ class Crew:
         self._trainers = trainers
         self._on_progress = on_progress
         self._changed = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
-        self._ended: set[asyncio.Task[None]] = set()
-        self._failure: BaseException | None = None
 
     async def run(
         self,
@@ -50,18 +47,22 @@ class Crew:
         first_joins_first: bool = False,
     ) -> None:
         try:
-            for trainer in self._trainers:
-                self._start(trainer.run(finish=finish, transport=new_transport()))
-                if first_joins_first:
-                    await self._until(lambda: self._trainers[0].server is not None)
-            await self._until(lambda: all(t.server is not None for t in self._trainers))
-            runs = list(self._tasks)
-            self._start(self._deal(batches))
-            await self._until(lambda: self._ended.issuperset(runs))
-        finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            async with asyncio.TaskGroup() as tasks:
+                runs = []
+                for trainer in self._trainers:
+                    runs.append(
+                        tasks.create_task(trainer.run(finish=finish, transport=new_transport()))
+                    )
+                    runs[-1].add_done_callback(lambda _: self._changed.set())
+                    if first_joins_first:
+                        await self._until(lambda: self._trainers[0].server is not None)
+                await self._until(lambda: all(t.server is not None for t in self._trainers))
+                dealing = tasks.create_task(self._deal(batches))
+                await asyncio.wait(runs)
+                dealing.cancel()
+        except ExceptionGroup as failures:
+            first = failures.exceptions[0]
+            raise first from first.__cause__
 
     def trainer_is_idle(self) -> None:
         self._changed.set()
@@ -84,22 +85,9 @@ class Crew:
         for trainer in self._trainers:
             trainer.end_input()
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        task.add_done_callback(self._note_end)
-        self._tasks.append(task)
-
-    def _note_end(self, task: asyncio.Task[None]) -> None:
-        self._ended.add(task)
-        if self._failure is None:
-            self._failure = asyncio.CancelledError() if task.cancelled() else task.exception()
-        self._changed.set()
-
     async def _until(self, condition: Callable[[], bool]) -> None:
-        while self._failure is None and not condition():
+        while not condition():
             await self._change()
-        if self._failure is not None:
-            raise self._failure
 
     async def _change(self) -> None:
         self._changed.clear()

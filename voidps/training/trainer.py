@@ -10,7 +10,8 @@ import numpy as np
 
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Arrays
+from voidps.node import uninterrupted
+from voidps.replica import Arrays
 from voidps.training import trainable
 from voidps.training.batches import BatchQueue, count_samples
 from voidps.training.model_server import ModelParameterServer
@@ -220,12 +221,8 @@ class ParameterServerTrainer:
 
 async def _complete(thread: ThreadPoolExecutor, function: Callable[[], _Result]) -> _Result:
     """Run `function` on `thread`. A cancellation waits for it, since it writes to the model."""
-    future = asyncio.get_running_loop().run_in_executor(thread, _guarded, function)
-    try:
-        return await asyncio.shield(future)
-    except asyncio.CancelledError:
-        await asyncio.gather(future, return_exceptions=True)
-        raise
+    loop = asyncio.get_running_loop()
+    return await uninterrupted(loop.run_in_executor(thread, _guarded, function))
 
 
 def _guarded(function: Callable[[], _Result]) -> _Result:
