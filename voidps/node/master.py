@@ -239,10 +239,13 @@ class MasterNode(Node):
         def remaining(*, certain: bool) -> list[str]:
             if self._stop or runtime.failure:
                 return []
-            linked = [p for p in runtime.peers.values() if p.role is NodeRole.WORKER]
-            return [str(peer) for peer in linked if peer.trains or not certain] + [
-                f"worker {rank}" for rank in self._membership.stragglers(certain=certain)
+            observers = [
+                p for p in runtime.peers.values() if p.role is NodeRole.WORKER and not p.trains
             ]
+            ranks = self._membership.yet_to_leave(certain=certain)
+            return [f"worker {rank}" for rank in ranks] + (
+                [] if certain else list(map(str, observers))
+            )
 
         await runtime.job_pulse.until(lambda: not remaining(certain=False), timeout)
         while slow := remaining(certain=True):

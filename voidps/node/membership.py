@@ -89,20 +89,19 @@ class Membership:
     def failed(self) -> list[Seat]:
         return [seat for seat in self.seats.values() if seat.standing is Standing.FAILED]
 
-    def stragglers(self, *, certain: bool) -> list[int]:
-        """Ranks that were cut off before they had the final model, and may yet come for it.
+    def yet_to_leave(self, *, certain: bool) -> list[int]:
+        """Ranks that are linked, or were cut off and may yet come for the final model.
 
-        They are `certain` to, if a launcher would otherwise have said that they exited.
+        They are `certain` to come, if a launcher would otherwise have said that they exited.
         """
-        return [
-            rank
-            for rank, seat in self.seats.items()
-            if not (seat.is_linked or seat.said_goodbye or seat.exit_code is not None)
-            and (
-                (self._supervised and rank < self._workers)
-                or (not certain and seat.standing is Standing.FINISHED)
-            )
-        ]
+
+        def may_come(seat: Seat) -> bool:
+            if seat.said_goodbye or seat.exit_code is not None:
+                return False
+            is_watched = self._supervised and seat.rank < self._workers
+            return is_watched or (not certain and seat.standing is Standing.FINISHED)
+
+        return [rank for rank, seat in self.seats.items() if seat.is_linked or may_come(seat)]
 
     def seat_of(self, worker: str) -> Seat | None:
         return next((seat for seat in self.seats.values() if seat.worker == worker), None)
