@@ -21,6 +21,7 @@ class Worker(SimpleNamespace):
     def __init__(self, size=1000, dtype=np.float32, **options):
         params = {"a": np.zeros(size, dtype), "b": np.zeros(10, dtype)}
         super().__init__(rank=0, steps=0, unshared_steps=0, lead=0, on_their_way=[], **params)
+        self.unshared_seconds = 0.0
         self.driver = SilentTrainingDriver(**options)
         self.local, self.shared = LocalModel(params), reference.shared_copy(params)
         self.shared.state = self.driver.new_state(self.shared.layout)
@@ -70,13 +71,46 @@ def test_what_was_sent_plus_the_residual_is_the_sum_of_the_steps(options):
 
 def test_the_density_starts_ten_times_higher_and_settles_after_thirty_steps():
     random, worker, counts = np.random.default_rng(0), Worker(size=19_990), []
-    for _ in range(35):
+    for _ in range(40):
         worker.a += random.normal(size=worker.a.size)
-        counts.append(np.count_nonzero(reference.signs_of(worker.share(), 20_000)))
-        worker.fold_own()
+        update = worker.share()
+        counts.append(np.count_nonzero(reference.signs_of(update, 20_000)) if update else 0)
+        if update:
+            worker.fold_own()
     assert counts[0] == pytest.approx(400, rel=0.3)
     assert counts[15] == pytest.approx(126, rel=0.3)
-    assert counts[30:] == [40] * 5
+    assert counts[30:] == pytest.approx([0, 80, 0, 0, 0, 160, 0, 0, 0, 160], rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "rank", "seconds", "sending"),
+    [
+        ({}, 0, 0, [32, 36]),
+        ({}, 1, 0, [31, 35]),
+        ({"density": 0.004}, 0, 0, [32, 34, 36]),
+        ({}, 0, 1, [31, 32, 33, 34, 35, 36]),
+        ({"max_staleness": 9}, 0, 0, [31, 32, 33, 34, 35, 36]),
+        ({"threshold": 0.1}, 0, 0, [31, 32, 33, 34, 35, 36]),
+    ],
+)
+def test_after_the_warm_up_an_update_stands_for_several_steps(options, rank, seconds, sending):
+    random, worker, sent_at = np.random.default_rng(0), Worker(**options), []
+    worker.steps, worker.rank, worker.unshared_seconds = 30, rank, seconds
+    for _ in range(6):
+        worker.a += random.normal(size=1000)
+        if worker.share():
+            sent_at.append(worker.steps)
+            worker.fold_own()
+    assert sent_at == sending
+
+
+def test_with_an_update_of_several_steps_on_its_way_it_trains_on_and_then_waits():
+    worker, story = Worker(), []
+    worker.steps = 31
+    for _ in range(7):
+        worker.a += 1
+        story.append((worker.share() is not None, worker.driver.must_wait(worker)))
+    assert story == [(True, False)] + [(False, False)] * 5 + [(False, True)]
 
 
 def test_with_two_updates_on_their_way_it_trains_on_and_then_waits():

@@ -88,8 +88,12 @@ class GradientsAccumulator:
 
     def require_finite(self, shared: Mapping[str, Array]) -> None:
         """Raise `NonFiniteUpdateError` if a trainable weight has newly become NaN or infinite."""
-        for _ in self._residual(shared, ()).find(math.inf):
-            pass
+        from voidps.sharing import kernels
+
+        space = self._trainable_space()
+        if not kernels.all_finite(space.pieces, space.addresses(self.local.weights)):
+            for _ in self._residual(shared, ()).find(math.inf):
+                pass
 
     @cached_property
     def _scratch(self) -> tuple[Array, Array]:
@@ -100,10 +104,14 @@ class GradientsAccumulator:
     ) -> "_Residual":
         if len(on_their_way) > MAX_ON_THEIR_WAY:
             raise ConfigurationError(f"at most {MAX_ON_THEIR_WAY} updates may be on their way")
+        space = self._trainable_space()
+        return _Residual(space, self.local.weights, shared, on_their_way, self._scratch)
+
+    def _trainable_space(self) -> IndexSpace:
         if self._trainable != self.local.trainable:
             self._trainable = self.local.trainable
             self._space = IndexSpace(self.local.layout, self._trainable)
-        return _Residual(self._space, self.local.weights, shared, on_their_way, self._scratch)
+        return self._space
 
     def _sample(self, residual: "_Residual", density: float) -> tuple[Array, int]:
         """The sizes in a sample that are neither zero nor non-finite, and the sample's size."""

@@ -27,6 +27,8 @@ from voidps.sharing.space import IndexSpace
 from voidps.sharing.step_function import StepFunction, move
 
 _MAX_UNSHARED_STEPS = 4
+_MAX_STEPS_OVERDUE = 2
+_MAX_BATCHING_SECONDS = 1.0
 
 
 class SilentTrainingDriver(ReplicaDriver):
@@ -121,8 +123,8 @@ class SilentTrainingDriver(ReplicaDriver):
             return True
         if self._is_lossless:
             return bool(work.on_their_way)
-        is_full = len(work.on_their_way) >= MAX_ON_THEIR_WAY
-        return is_full and work.unshared_steps >= _MAX_UNSHARED_STEPS
+        limit = max(self.options.interval_at(work.steps) + _MAX_STEPS_OVERDUE, _MAX_UNSHARED_STEPS)
+        return self._is_full(work) and work.unshared_steps >= limit
 
     def finish(self, work: Work) -> Iterable[Update]:
         if self._is_lossless:
@@ -177,17 +179,23 @@ class SilentTrainingDriver(ReplicaDriver):
             return 1 / workers
         return self.step_function.scale(workers)
 
+    def _is_full(self, work: Work) -> bool:
+        """Two updates of several steps each would leave the others too far behind."""
+        is_batching = self.options.interval_at(work.steps) > 1
+        return len(work.on_their_way) >= (1 if is_batching else MAX_ON_THEIR_WAY)
+
     def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
         if self.accumulator is None or self.accumulator.local is not work.local:
             self.accumulator = GradientsAccumulator(work.local, seed=work.rank)
         self._space_of(work.shared.layout)
-        if len(work.on_their_way) >= MAX_ON_THEIR_WAY:
+        interval = self.options.interval_at(work.steps)
+        if self._is_full(work) or not _is_due(work, interval):
             self.accumulator.require_finite(work.shared.weights)
             return None
         return self.accumulator.encode(
             work.shared.weights,
             _quanta_sent(work),
-            density=self.options.density_at(work.steps),
+            density=self.options.density_at(work.steps) * min(work.unshared_steps, interval),
             threshold=self.options.threshold,
         )
 
@@ -203,6 +211,15 @@ class SilentTrainingDriver(ReplicaDriver):
             for name, change in changes.items()
             if any(change[part].any() for part in dense.blocks(change.size))
         }
+
+
+def _is_due(work: Work, interval: int) -> bool:
+    """Ranks take turns. Slow steps are not held back, since a message is cheap beside them."""
+    return (
+        (work.steps + work.rank) % interval == 0
+        or work.unshared_steps >= interval
+        or work.unshared_seconds >= _MAX_BATCHING_SECONDS
+    )
 
 
 def _quanta_sent(work: Work) -> list[SilentUpdatesMessage]:

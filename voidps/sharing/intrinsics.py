@@ -58,6 +58,21 @@ def store_word(_context: Any, _address: Any, _word: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_context: Any, _address: Any) -> Any:
+    """Start to fetch the cache line at an address, for writing."""
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        address = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
+        write, keep_close, data = (ir.IntType(32)(flag) for flag in (1, 3, 1))
+        operands = [address, write, keep_close, data]
+        form = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=form), operands)
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
 def far_apart(_context: Any, first: Any, second: Any, _start: Any, threshold: Any) -> Any:
     """A bit for each of `BLOCK` pairs whose bits differ and whose distance is not below threshold.
 

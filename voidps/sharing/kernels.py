@@ -13,10 +13,18 @@ import numba
 import numpy as np
 
 from voidps.replica.layout import Array
-from voidps.sharing.intrinsics import BLOCK, cast_like, far_apart, pointer_at, trailing_zeros
+from voidps.sharing.intrinsics import (
+    BLOCK,
+    cast_like,
+    far_apart,
+    pointer_at,
+    prefetch,
+    trailing_zeros,
+)
 from voidps.sharing.space import IS_DOUBLE, LENGTH, OFFSET
 
 RUN = 4
+_LOOK_AHEAD = 16
 Function = TypeVar("Function", bound=Callable[..., Any])
 Sent = tuple[Array, float]
 """An update on its way: its codes in this segment, and the size of its quanta."""
@@ -125,6 +133,28 @@ def find(
 
 
 @helper
+def _is_finite(address: int, length: int, exponent: Any) -> bool:
+    words, is_spoilt = pointer_at(address, exponent), False
+    for index in range(length):
+        is_spoilt |= cast_like(words[index] & exponent, exponent) == exponent
+    return not is_spoilt
+
+
+@kernel
+def all_finite(pieces: Array, addresses: Array) -> bool:
+    """It takes the tables of all segments at once, and reads half as much as `find`."""
+    for row in range(len(pieces)):
+        address, length = addresses[row], pieces[row, LENGTH]
+        if pieces[row, IS_DOUBLE]:
+            is_finite = _is_finite(address, length, np.int64(0x7FF << 52))
+        else:
+            is_finite = _is_finite(address, length, np.int32(0xFF << 23))
+        if not is_finite:
+            return False
+    return True
+
+
+@helper
 def _gained(local: int, shared: int, index: int, like: Any) -> float:
     return float(pointer_at(local, like)[index] - pointer_at(shared, like)[index])
 
@@ -179,6 +209,13 @@ def sample(
     return taken
 
 
+@helper
+def _row_of(pieces: Array, row: int, offset: int) -> int:
+    while offset >= pieces[row, OFFSET] + pieces[row, LENGTH]:
+        row += 1
+    return row
+
+
 @kernel
 def apply(
     pieces: Array,
@@ -193,17 +230,29 @@ def apply(
 
     Without `heat` every step is `steps[0]`. With it, each element then gains `warming`.
     """
-    row = 0
-    for code in codes:
+    row = row_ahead = 0
+    for place in range(-_LOOK_AHEAD, len(codes)):
+        # Nearly every quantum misses the cache in each array, so later ones are fetched early.
+        if place + _LOOK_AHEAD < len(codes):
+            offset = np.int64(codes[place + _LOOK_AHEAD]) >> 1
+            row_ahead = _row_of(pieces, row_ahead, offset)
+            byte = offset - pieces[row_ahead, OFFSET] << 2 + pieces[row_ahead, IS_DOUBLE]
+            prefetch(first[row_ahead] + byte)
+            if len(second):
+                prefetch(second[row_ahead] + byte)
+            if len(heat):
+                prefetch(np.int64(heat.ctypes.data) + offset)
+        if place < 0:
+            continue
+        code = codes[place]
         offset = np.int64(code) >> 1
-        while offset >= pieces[row, OFFSET] + pieces[row, LENGTH]:
-            row += 1
+        row = _row_of(pieces, row, offset)
         index = offset - pieces[row, OFFSET]
         step = steps[0]
         if len(heat):
             step = steps[heat[offset]]
             heat[offset] = min(heat[offset] + warming, 255)
-        step = -step if code & 1 else step
+        step *= 1 - 2 * (code & 1)
         if pieces[row, IS_DOUBLE]:
             pointer_at(first[row], step)[index] += step
             if len(second):

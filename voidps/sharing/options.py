@@ -11,6 +11,7 @@ from voidps.sharing.step_function import StepFunction
 DEFAULT_DENSITY = 0.002
 _WARM_UP_STEPS = 30
 _WARM_UP_FACTOR = 10
+_MAX_INTERVAL = 4
 
 
 class SharingOptions(DriverOptions):
@@ -30,3 +31,9 @@ class SharingOptions(DriverOptions):
         """The density at a worker's `step`, from 1: early steps are large and set the course."""
         left = max(1 - (step - 1) / _WARM_UP_STEPS, 0)
         return min(self.density * float(_WARM_UP_FACTOR**left), 1.0)
+
+    def interval_at(self, step: int) -> int:
+        """How many steps' quanta go in one update. A message costs more CPU than its quanta do."""
+        if step <= _WARM_UP_STEPS or self.threshold is not None or self.max_staleness is not None:
+            return 1
+        return min(max(int(_MAX_INTERVAL * DEFAULT_DENSITY / self.density), 1), _MAX_INTERVAL)
