@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import socket
 import subprocess
@@ -31,6 +32,20 @@ def test_help_and_import_load_nothing_heavy():
     assert not loaded & {"numba", "torch", "ray"}
     for name in ("init", "check", "run", "node", "word2vec", "status", "keygen"):
         assert f"\n  {name} " in result.stdout
+
+
+def test_version(voidps):
+    assert voidps("--version")[:2] == (0, f"voidps {importlib.metadata.version('voidps')}\n")
+
+
+def test_check_warns_of_no_script_and_refuses_a_script_as_the_job(voidps, tmp_path):
+    (tmp_path / "job.yaml").touch()
+    code, _, errors = voidps("check", "job.yaml")
+    assert (code, errors.partition(" to run")[0]) == (
+        0,
+        "warning: job.yaml: script: workers need a script",
+    )
+    assert "this is a script" in voidps("check", "train.py")[2]
 
 
 def test_init_overwrites_nothing(voidps, tmp_path):
@@ -79,6 +94,9 @@ def test_check_prints_the_resolved_job_without_its_secret(voidps, tmp_path, monk
         ("run", "workers: 2", "job.yaml: script: workers need a script"),
         ("run", "script: job.yaml\noutput: job.yaml/out", "job.yaml:2: output: cannot write"),
         ("run --resume", "script: job.yaml", "job.yaml: output: there is no run to resume"),
+        ("check", "output: job.yaml", "job.yaml:1: output: cannot write there"),
+        ("check", "master: 0.0.0.0:7070", "job.yaml:1: master: 0.0.0.0:7070 is beyond loopback"),
+        ("run", "bind: 0.0.0.0:0", "job.yaml:1: bind: 0.0.0.0:0 is beyond loopback"),
         ("run", "secret_file: gone", "job.yaml:1: secret_file: "),
         ("node --role shard --rank 2", "shards: 2", "job.yaml:1: shards: the job has 2, so"),
         ("node --role master --rank 0", "", "--rank is for shards and workers"),

@@ -5,6 +5,7 @@ from rich.console import Console
 
 from voidps.cli import text, views
 from voidps.cli.display import JobDisplay
+from voidps.cli.run import _results
 from voidps.launch.nodes import Node
 
 HOSTILE = "[red]x[/nope]\x1b]0;title\x07\x9b2J\u202e\n:smile:"
@@ -49,6 +50,17 @@ def test_text_from_peers_is_shown_as_text(terminal):
 def test_a_scripts_output_is_prefixed_and_harmless(capsys):
     JobDisplay(Console(file=io.StringIO())).output(Node("worker", 3), f"\x1b[1;32mé {HOSTILE}")
     assert capsys.readouterr().out == f"[worker 3] é {SPELT}\n"
+
+
+def test_a_dead_workers_figures_are_not_averaged_in():
+    job = status(progress=0.8)
+    job["workers"][1] |= {"state": "lost", "figures": {"progress": 0.1}}
+    assert views.progress(job) == 0.8
+
+
+def test_the_closing_lines_own_up_to_lost_updates():
+    workers = [{"steps": 5, "bytes_sent": 1, "updates_lost": count} for count in (0, 3)]
+    assert "3 of the workers' updates" in "".join(_results({"updates": 7, "workers": workers}))
 
 
 def test_progress_is_clamped():

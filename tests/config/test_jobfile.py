@@ -5,7 +5,7 @@ from typing import Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from voidps.config import DriverOptions, VoidConfiguration
 from voidps.errors import ConfigurationError
@@ -98,7 +98,12 @@ def test_an_alias_in_args_leaves_its_number_a_number(read):
         ("workers: 1\nworkers: 2", 2, 'duplicate key "workers"'),
         ("drivers:\n\taveraging:", 2, "not tabs"),
         ("args: [a\nworkers: 2", 2, "from line 1"),
-        ("workers:2", 1, "`key: value`"),
+        ("workers:2", 1, "a space after the colon"),
+        ("secret: abc", 1, "did you mean 'secret_file'?"),
+        ("num_workers: 2", 1, "did you mean 'workers'?"),
+        ("density: 0.01", 1, "a driver's options belong under its name in `drivers`, and the keys"),
+        ("drivers:\naveraging:", 2, "belongs under `drivers:`"),
+        ("drivers:\n  averaging:\n  frequency: 5", 3, "belongs under its driver's name"),
         ("workers: !!python/object/apply:os.getpid []", 1, "constructor"),
     ],
 )
@@ -205,6 +210,7 @@ class Options(DriverOptions):
     corpus: Path
     window: int | Literal["all"] = 5
     strategy: Literal["mean"] | Strategy = "mean"
+    limit: PositiveInt | None = 3
     more: list[Path] = Field(default_factory=list)
 
 
@@ -221,8 +227,9 @@ def test_paths_in_a_drivers_options_are_relative_to_the_file(read, tmp_path):
 
 
 def test_a_driver_option_with_no_value_has_its_default(read):
-    config = read("drivers:\n  a:\n    corpus: t\n    window:")
-    assert config.driver_options("a", Options).window == 5
+    config = read("drivers:\n  a:\n    corpus: t\n    window:\n    limit: none")
+    options = config.driver_options("a", Options)
+    assert (options.window, options.limit) == (5, None)
 
 
 @pytest.mark.parametrize(

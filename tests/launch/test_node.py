@@ -25,7 +25,8 @@ def test_nodes_started_by_hand_share_a_secret_and_show_their_status(job):
     assert sorted(worker.expect(r"rank (\d) waits")[0] for worker in workers) == ["0", "1"]
 
     assert "rank 1 is taken" in start_worker(job, address, "--rank", 1).ends_with(1)
-    assert "secret" in job.start("status", address, VOIDPS_SECRET="wrong").ends_with(2)
+    stranger = start_worker(job, address, "--set", "secret_file=", VOIDPS_SECRET="wrong")
+    assert "secret" in stranger.ends_with(2).splitlines()[-1]
     watch = job.start("status", address, "--json", "--watch", "--secret-file", "key")
     watch.expect(r'"loss": 0.5.*"loss": 0.5')
     secret = (job.folder / "key").read_text().strip()
@@ -61,7 +62,7 @@ def test_a_terminated_master_checkpoints_and_resumes(job):
     worker.process.send_signal(signal.SIGTERM)
     worker.ends_with(130)
     master.process.send_signal(signal.SIGTERM)
-    master.ends_with(130)
+    assert "--resume" in master.ends_with(130)
     assert job.summary()["outcome"] == "interrupted"
 
     master, address = start_master(job, "--resume")

@@ -1,7 +1,11 @@
 import pytest
 
+from voidps.config import VoidConfiguration
+from voidps.launch.child import Child
 from voidps.launch.nodes import Exit, thread_limits
 from voidps.launch.output import NodeOutput, ending_report, listening_report
+from voidps.launch.policy import Verdict
+from voidps.launch.run_folder import settle_summary
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    boom()\n{}\n'
 
@@ -63,3 +67,25 @@ def test_thread_limits_yield_to_the_users(monkeypatch):
     assert (thread_limits(2)["MKL_NUM_THREADS"], thread_limits(2)["OMP_NUM_THREADS"]) == ("5", "2")
     monkeypatch.setenv("OMP_NUM_THREADS", "7")
     assert thread_limits(2)["OPENBLAS_NUM_THREADS"] == "7"
+
+
+def test_a_bar_that_ends_no_line_is_shown_now_and_then():
+    lines, now = [], 0
+    output = NodeOutput(None, lines.append, print, clock=lambda: now)
+    for now in range(12):
+        output.feed(f"\r{now}%".encode())
+    assert lines == ["5%", "10%"]
+
+
+@pytest.mark.parametrize(
+    ("script", "code"), [("exit 137", 137), ("kill -KILL $$", -9), ("kill -TERM $$", -15)]
+)
+async def test_an_exit_code_is_not_taken_for_a_signal(script, code):
+    assert await Child().run(["/bin/sh", "-c", script], {}) == code
+
+
+def test_a_late_interrupt_leaves_a_finished_summary_alone(tmp_path):
+    written = {"outcome": "finished", "reason": None}
+    config = VoidConfiguration(output=tmp_path)
+    assert settle_summary(config, written, Verdict("interrupted")) == written
+    assert not any(tmp_path.iterdir())

@@ -1,8 +1,7 @@
 import pytest
 
 from voidps.config import VoidConfiguration
-from voidps.launch.child import Urgency
-from voidps.launch.nodes import MASTER, Exit, Node
+from voidps.launch.nodes import MASTER, Exit, Node, Urgency
 from voidps.launch.policy import RestartPolicy, Say, Start, Stop, TellExit, TellFailure, Verdict
 
 SHARD, FIRST, SECOND = Node("shard", 0), Node("worker", 0), Node("worker", 1)
@@ -50,6 +49,22 @@ def test_a_frozen_worker_is_killed_but_not_one_that_is_starting_or_has_left():
     assert deeds(policy.workers_seen({0: "lost", 1: "lost"}, 61)) == [Stop(FIRST, Urgency.KILL)]
     policy.master_heard(*policy.exited(FIRST, KILLED, 62), job_over=False)
     assert policy.workers_seen({0: "lost", 1: "lost"}, 1000) == []
+
+
+def test_when_one_worker_has_failed_a_finished_one_may_still_evaluate():
+    policy = running()
+    rows = [{"rank": 0, "state": "finished"}, {"rank": 1, "state": "lost"}]
+    policy.exited(MASTER, Exit(1, "worker 2 failed", "failed", summary={"workers": rows}), 0)
+    assert policy.deadline_passed() == [Stop(SECOND, Urgency.INSIST)]
+
+
+def test_a_drivers_own_worker_that_finds_the_job_wrong_makes_it_bad_usage():
+    policy = running()
+    wrong = Exit(2, "no words", "failed", misconfigured=True)
+    assert policy.exited(FIRST, wrong, 0) == [TellFailure("no words")]
+    policy.exited(SECOND, wrong, 0)
+    policy.exited(MASTER, Exit(1, "no words", "failed"), 0)
+    assert policy.verdict == Verdict("failed", "no words", misconfigured=True)
 
 
 def test_a_misconfigured_worker_is_not_retried():

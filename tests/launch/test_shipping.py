@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from voidps.config import VoidConfiguration
 from voidps.launch.shipping import Shipment
 
@@ -21,3 +23,10 @@ def test_the_job_and_its_script_travel_without_secrets_output_or_environments(tm
     } == shipped
     remote = shipment.unpacked_at(Path("/there"), config)
     assert (remote.folder, remote.script) == (Path("/there/configs"), Path("/there/code/train.py"))
+
+
+@pytest.mark.parametrize(("corpus", "travels"), [("data/a.txt", True), ("../a.txt", False)])
+def test_a_drivers_path_follows_the_folder_only_if_its_file_does(tmp_path, corpus, travels):
+    config = VoidConfiguration(folder=tmp_path / "job", drivers={"cbow": {"corpus": corpus}})
+    fixed = Shipment.of(config).with_fixed_paths(config).drivers
+    assert fixed == {"cbow": {"corpus": corpus if travels else str(tmp_path / "a.txt")}}

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from voidps.cli.word2vec import word2vec
-from voidps.errors import ConfigurationError, HandshakeError, VoidError
+from voidps.errors import VoidError
 
 app = typer.Typer(
     name="voidps",
@@ -38,6 +38,24 @@ class Role(enum.StrEnum):
     master = "master"
     shard = "shard"
     worker = "worker"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"voidps {version('voidps')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", is_eager=True, callback=_print_version),
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -125,6 +143,7 @@ def main() -> None:
         app(prog_name="voidps")
     except VoidError as error:
         from voidps.cli.text import print_error
+        from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, USAGE_ERRORS
 
         print_error(str(error))
-        sys.exit(2 if isinstance(error, ConfigurationError | HandshakeError) else 1)
+        sys.exit(BAD_USAGE if isinstance(error, USAGE_ERRORS) else EXIT_CODES["failed"])

@@ -5,9 +5,9 @@ import sys
 
 from voidps.cli.text import print_error
 from voidps.config import VoidConfiguration
+from voidps.config.values import Role
 from voidps.errors import ConfigurationError
 from voidps.launch.host import host_node, log_to_stderr
-from voidps.launch.nodes import Role
 from voidps.launch.preflight import check_node
 from voidps.launch.script import run_script
 from voidps.node import NodeRole, VoidParameterServer
@@ -32,6 +32,11 @@ def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
         ending = asyncio.run(host_node(node, announce))
     if ending.outcome == "failed":
         print_error(str(ending))
+    elif ending.outcome == "interrupted" and role != "worker" and config.output is not None:
+        print(
+            f"the {role} has stopped; --resume continues from the checkpoint in {config.output}",
+            file=sys.stderr,
+        )
     else:
         print(f"the {role} has {'finished' if ending.code == 0 else 'stopped'}", file=sys.stderr)
     return ending.code

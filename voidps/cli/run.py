@@ -23,6 +23,8 @@ def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local
         text.print_output("\n".join(_results(result.summary)))
         if config.output is not None:
             text.print_output(f"The output is in {config.output}")
+    elif result.summary["outcome"] == "finished":
+        print("Interrupted after the job had finished. Its output is whole.", file=sys.stderr)
     elif result.verdict.outcome == "interrupted":
         print("Interrupted. A job file's run continues with --resume.", file=sys.stderr)
     else:
@@ -46,6 +48,8 @@ def _results(summary: dict[str, Any]) -> Iterator[str]:
     workers = summary["workers"]
     senders = f"{len(workers)} worker{'s' * (len(workers) != 1)}"
     yield f"Finished: {summary['updates']:,} updates from {senders}."
+    if lost := sum(worker.get("updates_lost") or 0 for worker in workers):
+        yield f"{lost:,} of the workers' updates were lost for good when the master recovered."
     steps = sum(worker["steps"] for worker in workers)
     sent = sum(worker["bytes_sent"] for worker in workers)
     if not (dense := steps * (summary.get("model_bytes") or 0)) or not sent:

@@ -82,6 +82,8 @@ def progress(status: Status) -> float | None:
 def _figures_by_name(status: Status) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for node in (*status["workers"], *status["shards"], status["master"]):
+        if node.get("state") in ("lost", "left", "failed", "gone"):
+            continue
         for name, value in (node.get("figures") or {}).items():
             found.setdefault(name, []).append(value)
     return found

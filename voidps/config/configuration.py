@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
 from voidps.config import environment, values
 from voidps.config.options import DriverOptions, anchor_paths, without_blanks
-from voidps.config.problems import KeyPath, Origins, describe, explain, unknown_key
+from voidps.config.problems import KeyPath, Origins, describe, explain
 from voidps.errors import ConfigurationError
 
 _Options = TypeVar("_Options", bound=DriverOptions)
@@ -149,12 +149,13 @@ class VoidConfiguration(BaseModel):
     def _read(
         cls, path: Path, overrides: Iterable[str]
     ) -> tuple[dict[str, Any], dict[KeyPath, str]]:
-        from voidps.config.jobfile import read_job  # nodes get their job resolved, and skip YAML
+        # Imported here because nodes get their job resolved, and can do without YAML.
+        from voidps.config.jobfile import misplaced_key, read_job
 
         written, origins = read_job(path, overrides)
         known = cls.model_fields.keys() - _PROCESS_KEYS
         if unknown := [str(key) for key in written if key not in known]:
-            lines = [describe(origins, (key,), unknown_key(key, known)) for key in unknown]
+            lines = [describe(origins, (key,), misplaced_key(key, known)) for key in unknown]
             raise ConfigurationError("\n".join(lines))
         settings = {key: value for key, value in written.items() if value is not None}
         settings.setdefault("output", Path("runs", path.stem))

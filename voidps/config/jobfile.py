@@ -1,6 +1,7 @@
 """Reads a job file and its `--set` overrides into plain data, and notes where each key stood."""
 
 from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from voidps.config.problems import KeyPath
+from voidps.config.problems import KeyPath, unknown_key
 from voidps.errors import ConfigurationError
 
 # Under these keys a scalar is text as it was typed: `args: [--rate, 1e-3]`, `output: 007`.
@@ -19,6 +20,10 @@ _MAX_VALUES = 100_000  # aliases can unfold a few lines into billions
 
 def read_job(path: Path, overrides: Iterable[str]) -> tuple[dict[Any, Any], dict[KeyPath, str]]:
     """The file's settings with `overrides` applied, and the place of every key."""
+    if path.suffix == ".py":
+        raise ConfigurationError(
+            f"{path}: this is a script; give a job file that names it as `script`"
+        )
     try:
         settings, lines = _parse(path.read_bytes(), ())
     except OSError as error:
@@ -27,7 +32,9 @@ def read_job(path: Path, overrides: Iterable[str]) -> tuple[dict[Any, Any], dict
         line, cause = _syntax_problem(error)
         raise ConfigurationError(f"{path}{f':{line}' if line else ''}: {cause}") from None
     if not isinstance(settings, dict | None):
-        raise ConfigurationError(f"{path}:1: a job file is made of `key: value` lines")
+        raise ConfigurationError(
+            f"{path}:1: a job file is made of `key: value` lines, with a space after the colon"
+        )
     origins = {key: f"{path}:{line}" for key, line in lines.items()} | {(): str(path)}
     settings = settings or {}
     for override in overrides:
@@ -37,6 +44,13 @@ def read_job(path: Path, overrides: Iterable[str]) -> tuple[dict[Any, Any], dict
         for depth in range(1, len(keys) + 1):
             origins.setdefault(keys[:depth], "--set")
     return settings, origins
+
+
+def misplaced_key(name: str, known: Iterable[str]) -> str:
+    """What is wrong with a key that the job file's top level does not have."""
+    if ":" in name or name in entry_points(group="voidps.trainers").names:
+        return "unknown key; a driver's name belongs under `drivers:`, indented"
+    return unknown_key(name, known, "a driver's options belong under its name in `drivers`, and ")
 
 
 def _parse(source: bytes | str, at: KeyPath) -> tuple[Any, dict[KeyPath, int]]:
@@ -91,7 +105,7 @@ def _syntax_problem(error: Exception) -> tuple[int | None, str]:
         cause += "; indent with spaces, not tabs"
     elif error.context and error.context_mark and error.context_mark.line < error.problem_mark.line:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    if "<scalar>" in cause or "mapping values are not allowed" in cause:
+    if any(sign in cause for sign in ("<scalar>", "mapping values are not", "expected ':'")):
         cause += '; check the indent and the plain space after each colon; quote "[::1]:7070"'
     return error.problem_mark.line + 1, cause
 

@@ -14,13 +14,16 @@ class DriverOptions(BaseModel):
 
 
 def without_blanks(given: dict[str, Any], options_class: type[DriverOptions]) -> dict[str, Any]:
-    """A key with no value has its default, unless None is one of the option's values."""
-    blank = {
-        name
-        for name, field in options_class.model_fields.items()
-        if given.get(name) is None and type(None) not in get_args(field.annotation)
-    }
-    return {name: value for name, value in given.items() if name not in blank}
+    """A key with no value has its default, unless it may be None. `none` unsets a number."""
+    read = dict(given)
+    for name, field in options_class.model_fields.items():
+        kinds = [getattr(kind, "__origin__", kind) for kind in get_args(field.annotation)]
+        if type(None) not in kinds:
+            if name in read and read[name] is None:
+                del read[name]
+        elif str(read.get(name, "")).lower() == "none" and set(kinds) <= {int, float, type(None)}:
+            read[name] = None
+    return read
 
 
 def anchor_paths(value: Any, folder: Path | None) -> Any:

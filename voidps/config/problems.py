@@ -22,14 +22,15 @@ def describe(origins: Origins, path: KeyPath, cause: str) -> str:
     return ": ".join(part for part in (place, ".".join(path), cause) if part)
 
 
-def unknown_key(name: str, known: Iterable[str]) -> str:
-    names = sorted(known)
+def unknown_key(name: str, known: Iterable[str], advice: str = "") -> str:
+    names, typed = sorted(known), name.lower()
     if not names:
         return "unknown key; none is expected here"
-    if close := difflib.get_close_matches(name.lower(), names, n=1):
+    related = [each for each in names if each.startswith(typed) or each in typed]
+    close = difflib.get_close_matches(typed, related or names, n=1, cutoff=0 if related else 0.7)
+    if close:
         return f"unknown key; did you mean {close[0]!r}?"
-    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0)[0]
-    return f"unknown key; the nearest is {nearest!r}, of {', '.join(names)}"
+    return f"unknown key; {advice}the keys here are {', '.join(names)}"
 
 
 def explain(

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapt
 
 from voidps.config.address import Address
 
+Role = Literal["master", "shard", "worker"]
+
 DEFAULT_DRIVER = "gradient_sharing"
 
 
@@ -49,6 +51,15 @@ def _mappings(value: Any) -> Any:
     return value
 
 
+def _options(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError(
+            f"should be a mapping of a driver's options, not {value!r}; "
+            "an option belongs under its driver's name, indented further"
+        )
+    return value
+
+
 def _drivers(value: Any) -> Any:
     names = [value] if isinstance(value, str) else value
     if not names and not isinstance(names, int | float):
@@ -65,7 +76,7 @@ Bytes = Annotated[int, Field(ge=1), BeforeValidator(_byte_count)]
 HostAndPort = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 NamedPath = Annotated[Path, BeforeValidator(_named_path)]
 Words = Annotated[list[str], BeforeValidator(_words)]
-Resources = Annotated[
-    dict[Literal["master", "shard", "worker"], dict[str, Any]], BeforeValidator(_mappings)
+Resources = Annotated[dict[Role, dict[str, Any]], BeforeValidator(_mappings)]
+Drivers = Annotated[
+    dict[str, Annotated[dict[str, Any], BeforeValidator(_options)]], BeforeValidator(_drivers)
 ]
-Drivers = Annotated[dict[str, dict[str, Any]], BeforeValidator(_drivers)]

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from voidps.config import Address, VoidConfiguration
 from voidps.launch import nodes
-from voidps.launch.child import Child, Urgency
-from voidps.launch.nodes import Node
+from voidps.launch.child import Child
+from voidps.launch.nodes import Node, Urgency
 
 
 class NodeProcess(ABC):
@@ -26,6 +26,8 @@ class NodeProcess(ABC):
 
 
 class Backend(ABC):
+    makes_secret = False
+    """Whether `prepare` gives a secret to a job that has none."""
     holds_port = False
     """Whether `prepare` has secured the master's port, so that all nodes can start at once."""
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import enum
 import json
 import os
 import signal
@@ -11,12 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 
 from voidps.launch import keeper
-
-
-class Urgency(enum.Enum):
-    ASK = "SIGTERM, and as long as it needs"
-    INSIST = "SIGTERM, then SIGKILL after a few seconds"
-    KILL = "SIGKILL"
+from voidps.launch.nodes import Urgency
 
 
 class Child(asyncio.SubprocessProtocol):
@@ -48,8 +42,7 @@ class Child(asyncio.SubprocessProtocol):
             raise
         finally:
             transport.close()
-        code = transport.get_returncode() or 0
-        return 128 - code if code - 128 in signal.valid_signals() else code
+        return transport.get_returncode() or 0
 
     def stop(self, urgency: Urgency) -> None:
         if self._transport is None:

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, HandshakeError, VoidError
-from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, Exit, Outcome
+from voidps.errors import ConfigurationError, VoidError
+from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, USAGE_ERRORS, Exit, Outcome
 from voidps.launch.output import ending_report, listening_report
 from voidps.node import NodeRole, VoidParameterServer
 
@@ -49,7 +49,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
         summary = await serving
     except asyncio.CancelledError:
         return _ended("interrupted")
-    except (ConfigurationError, HandshakeError) as error:
+    except USAGE_ERRORS as error:
         return Exit(BAD_USAGE, str(error), "failed", misconfigured=True)
     except VoidError as error:
         return _ended("interrupted") if signalled.is_set() else _ended("failed", str(error))

@@ -26,7 +26,8 @@ def launch(
     config: VoidConfiguration, backend: Backend, observer: Observer, *, resume: bool = False
 ) -> JobResult:
     """Run every node until the job ends. It takes over SIGINT and SIGTERM meanwhile."""
-    preflight.check_workers_have_work(config, preflight.check_job(config))
+    provider = preflight.check_job(config, gets_secret=backend.makes_secret)
+    preflight.check_workers_have_work(config, provider)
     with run_folder.claim(config, resume), contextlib.closing(backend):
         supervisor = Supervisor(backend.prepare(config), backend, observer, resume)
         verdict = asyncio.run(_supervise(supervisor))

@@ -2,13 +2,14 @@
 
 A killed launcher cannot clean up, but its end of this process's standard input closes. This file
 is run by path and imports only the standard library, so that it starts in milliseconds.
-It exits with the command's code, or with 128 plus the signal that ended it.
+It ends as the command did: with the same code, or by the same signal.
 """
 
 import contextlib
 import ctypes
 import json
 import os
+import resource
 import signal
 import sys
 import threading
@@ -41,7 +42,12 @@ def main() -> int:
     if abandoned.is_set() and sys.platform != "linux":
         os.killpg(0, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(ended[1])
-    return code if code >= 0 else 128 - code
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-code, signal.SIG_DFL)
+        signal.raise_signal(-code)
+    return code
 
 
 def _end_when_abandoned(child: int, abandoned: threading.Event) -> None:

@@ -1,5 +1,6 @@
 """What the launcher knows of a node: its name, how it is started, and how it ended."""
 
+import enum
 import os
 import signal
 import sys
@@ -8,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from voidps.config import VoidConfiguration
+from voidps.config.values import Role
+from voidps.errors import ConfigurationError, HandshakeError
 
-Role = Literal["master", "shard", "worker"]
 Outcome = Literal["finished", "failed", "interrupted"]
 
 EXIT_CODES: dict[Outcome, int] = {"finished": 0, "failed": 1, "interrupted": 130}
 BAD_USAGE = 2
+USAGE_ERRORS = (ConfigurationError, HandshakeError)  # they give BAD_USAGE, and are never retried
 
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
@@ -21,6 +24,12 @@ _THREAD_LIMITS = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+
+
+class Urgency(enum.Enum):
+    ASK = "SIGTERM, and as long as it needs"
+    INSIST = "SIGTERM, then SIGKILL after a few seconds"
+    KILL = "SIGKILL"
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,22 @@ import collections
 import contextlib
 import json
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from voidps.launch.nodes import BAD_USAGE, Exit
+from voidps.launch.nodes import BAD_USAGE, USAGE_ERRORS, Exit
 
 # Starts a line that is meant for the launcher. Output is the one channel that every backend has.
 _REPORT_MARK = "\x1evoidps "
 
 _LONGEST_LINE = 1 << 16
+_BAR_SECONDS = 5.0
 _TRACEBACK = "Traceback (most recent call last):"
-_NOT_RETRIED = re.compile(r"[\s|]*voidps\.errors\.(ConfigurationError|HandshakeError)\b")
+_NOT_RETRIED = re.compile(
+    rf"[\s|]*voidps\.errors\.({'|'.join(e.__name__ for e in USAGE_ERRORS)})\b"
+)
 
 
 def listening_report(address: str) -> str:
@@ -34,7 +38,10 @@ class NodeOutput:
         log: Path | None,
         on_line: Callable[[str], None],
         on_listening: Callable[[str], None],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
+        self._clock = clock
+        self._bar_shown = clock()
         self._log = log
         self._on_line = on_line
         self._on_listening = on_listening
@@ -49,6 +56,11 @@ class NodeOutput:
             lines.append(self._unfinished)
             self._unfinished = ""
         self._take(lines)
+        # A progress bar redraws itself after a carriage return, and may end no line for hours.
+        _, redrawn, bar = self._unfinished.rstrip("\r").rpartition("\r")
+        if redrawn and _REPORT_MARK not in bar and self._clock() >= self._bar_shown + _BAR_SECONDS:
+            self._bar_shown = self._clock()
+            self._on_line(bar)
 
     def close(self, code: int) -> Exit:
         if rest := self._unfinished + self._decoder.decode(b"", final=True):

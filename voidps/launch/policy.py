@@ -13,8 +13,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from voidps.config import VoidConfiguration
-from voidps.launch.child import Urgency
-from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, MASTER, Exit, Node, Outcome
+from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, MASTER, Exit, Node, Outcome, Urgency
 
 CHECKPOINT_SECONDS = 120.0  # for the master, once it has been asked to end the job
 FAREWELL_SECONDS = 2.0  # for the others to end by themselves, once the master has
@@ -86,6 +85,7 @@ class RestartPolicy:
         self._running: set[Node] = set()
         self._crashed: dict[Node, Exit] = {}  # workers that wait for the master's word
         self._last_training: dict[Node, float] = {}
+        self._spared: set[Node] = set()  # scripts that may evaluate for as long as they like
         self._notices: list[Notice] = []  # what a restarted master has to hear again
         self._verdict: Verdict | None = None
         self.restarts: Counter[Node] = Counter()
@@ -158,27 +158,25 @@ class RestartPolicy:
             return []
         if node.role == "shard":
             return self._shard_exited(node, ending, now)
-        return self._worker_exited(node, ending)
+        return self._worker_exited(node, ending, now)
 
     def interrupt(self, now: float) -> list[Action]:
         if self.interrupted:
-            return self._stop_all(Urgency.KILL)
+            return [*self._stop_all(Urgency.KILL)]
         rewinding = self._phase is _Phase.REWINDING
         self.interrupted = True
         self._verdict = Verdict("interrupted")
         self._phase = _Phase.ENDING
         if rewinding or MASTER not in self._running:
-            return self._stop_all(Urgency.INSIST)
+            return [*self._stop_all(Urgency.INSIST)]
         self.deadline = now + CHECKPOINT_SECONDS
         said = Say("interrupted: writing a checkpoint; interrupt again to stop at once")
         return [said, Stop(MASTER, Urgency.ASK)]
 
     def deadline_passed(self) -> list[Action]:
         self.deadline = None
-        if self._verdict is not None and self._verdict.outcome == "finished":
-            # Scripts may evaluate or save for as long as they like.
-            return [Stop(node, Urgency.INSIST) for node in self._running if node.role == "shard"]
-        return self._stop_all(Urgency.INSIST)
+        stops = self._stop_all(Urgency.INSIST)
+        return [stop for stop in stops if stop.node not in self._spared]
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
         if "lost_shard" in ending.summary and self._phase is _Phase.RUNNING:
@@ -195,6 +193,11 @@ class RestartPolicy:
         self._verdict = self._verdict or verdict
         self._phase = _Phase.ENDING
         self.failures |= self._crashed
+        if self._verdict.outcome == "finished":
+            self._spared = {node for node in self._others if node.role == "worker"}
+        elif self._verdict.outcome == "failed":
+            rows = ending.summary.get("workers", ())
+            self._spared = {Node("worker", r["rank"]) for r in rows if r["state"] == "finished"}
         # The workers of an interrupted master do not end: they would wait for it to come back.
         self.deadline = now + (0 if self._verdict.outcome == "interrupted" else FAREWELL_SECONDS)
         return []
@@ -206,12 +209,14 @@ class RestartPolicy:
             # Most likely the master has failed the job already, and its reason stands.
             return self._tell(TellFailure(f"{node} failed: {ending}"))
         if not self._may_restart(node, ending):
-            reason = self._give_up(node, ending)
-            self._verdict = Verdict("failed", reason, ending.misconfigured)
-            self._phase = _Phase.ENDING
-            self.deadline = now + CHECKPOINT_SECONDS
-            return self._tell(TellFailure(reason))
+            return self._fail_job(self._give_up(node, ending), ending.misconfigured, now)
         return self._rewind(node, ending)
+
+    def _fail_job(self, reason: str, misconfigured: bool, now: float) -> list[Action]:
+        self._verdict = Verdict("failed", reason, misconfigured)
+        self._phase = _Phase.ENDING
+        self.deadline = now + CHECKPOINT_SECONDS
+        return self._tell(TellFailure(reason))
 
     def _rewind(self, shard: Node, ending: Exit) -> list[Action]:
         self._phase, self._resume = _Phase.REWINDING, True
@@ -219,11 +224,13 @@ class RestartPolicy:
         self._notices.clear()
         self.failures.clear()
         said = self._announce_restart(shard, ending, "every node from the last checkpoint")
-        return [said, *(self._stop_all(Urgency.KILL) or self.begin())]
+        return [said, *self._stop_all(Urgency.KILL)] if self._running else [said, *self.begin()]
 
-    def _worker_exited(self, node: Node, ending: Exit) -> list[Action]:
+    def _worker_exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
         if ending.code == 0:
             return self._tell(TellExit(node.rank, 0))
+        if ending.misconfigured and ending.outcome is not None:
+            return self._fail_job(ending.cause, True, now)  # no script: the job itself is wrong
         if self._may_restart(node, ending):
             self._crashed[node] = ending
             return self._tell(TellExit(node.rank, ending.code, restarting=True))
@@ -255,5 +262,5 @@ class RestartPolicy:
         self._notices.append(notice)
         return [notice]
 
-    def _stop_all(self, urgency: Urgency) -> list[Action]:
+    def _stop_all(self, urgency: Urgency) -> list[Stop]:
         return [Stop(node, urgency) for node in (MASTER, *self._others) if node in self._running]

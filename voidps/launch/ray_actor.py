@@ -8,8 +8,8 @@ import ray
 
 from voidps.config import VoidConfiguration
 from voidps.launch import nodes
-from voidps.launch.child import Child, Urgency
-from voidps.launch.nodes import Node
+from voidps.launch.child import Child
+from voidps.launch.nodes import Node, Urgency
 from voidps.launch.shipping import Shipment
 
 _HELD_BYTES = 16 << 20

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import tempfile
 from collections.abc import Callable
@@ -19,8 +20,7 @@ from voidps.config.secret import write_secret
 from voidps.errors import ConfigurationError
 from voidps.launch import nodes
 from voidps.launch.backend import Backend, LocalProcess, NodeProcess, with_master_on
-from voidps.launch.child import Urgency
-from voidps.launch.nodes import MASTER, Node
+from voidps.launch.nodes import MASTER, Node, Urgency
 from voidps.launch.output import ending_report
 from voidps.launch.ray_actor import NodeActor
 from voidps.launch.shipping import Shipment
@@ -31,6 +31,8 @@ _KILLED = -9
 
 class RayBackend(Backend):
     """Joins the cluster at RAY_ADDRESS, or starts a Ray of its own. The master stays here."""
+
+    makes_secret = True
 
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
@@ -44,6 +46,7 @@ class RayBackend(Backend):
                 raise config.error_at("resources", role, cause=str(error)) from None
         scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="voidps-")))
         self._shipment = Shipment.of(config)
+        config = self._shipment.with_fixed_paths(config)
         self._shipment.stage(scratch / "job")
         address = os.environ.get("RAY_ADDRESS")
         self._connect(address, scratch / "job")
@@ -51,7 +54,7 @@ class RayBackend(Backend):
         # By default a node takes one CPU, or less where that lets all of them fit.
         share = ray.cluster_resources().get("CPU", 0) / (config.workers + config.shards)
         defaults = {"num_cpus": min(1, int(share * 100) / 100), "scheduling_strategy": "SPREAD"}
-        self._options = {
+        self._options: dict[str, dict[str, Any]] = {
             role: defaults | config.resources.get(role, {}) for role in ("shard", "worker")
         }
         if config.secret() is None and not config.insecure:
@@ -60,17 +63,18 @@ class RayBackend(Backend):
             config.secret_file.unlink(missing_ok=True)
             write_secret(config.secret_file)
             self._cleanup.callback(config.secret_file.unlink, missing_ok=True)
-        return with_master_on(ray.util.get_node_ip_address() if address else "127.0.0.1", config)
+        here = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+        return with_master_on(here if address else "127.0.0.1", config)
 
     def _connect(self, address: str | None, files: Path) -> None:
         files.mkdir(exist_ok=True)
-        own = {} if address else {"include_dashboard": False}
+        own: dict[str, Any] = {} if address else {"include_dashboard": False}
         self._cleanup.callback(ray.shutdown)
         try:
             ray.init(
                 address or "local",
                 runtime_env={"working_dir": str(files)},
-                logging_level="warning",
+                logging_level=logging.WARNING,
                 **own,
             )
         except (OSError, ValueError, RuntimeError, RayError) as error:
@@ -112,7 +116,8 @@ class _ActorProcess(NodeProcess):
         self._options = options
         self._patience = patience
         self._on_output = on_output
-        self._actor: Any = ray.remote(NodeActor).options(**options).remote()
+        actor_class: Any = ray.remote(NodeActor)
+        self._actor = actor_class.options(**options).remote()
         self._starting = self._actor.start.remote(*arguments)
         self.machine: str | None = None
 

@@ -57,6 +57,8 @@ def settle_summary(
     config: VoidConfiguration, written: dict[str, Any], verdict: Verdict
 ) -> dict[str, Any]:
     """The master's summary, corrected for what it could not know, such as its own death."""
+    if written and verdict.outcome == "interrupted":
+        return written  # the job may have ended before the interrupt reached it
     ending = {"outcome": verdict.outcome, "reason": verdict.reason or None}
     summary = (written or {"updates": None, "identical": None, "workers": []}) | ending
     # If a misconfigured master never began, the summary in the folder is an earlier run's.

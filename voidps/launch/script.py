@@ -7,11 +7,11 @@ import secrets
 import signal
 
 from voidps.config import VoidConfiguration
-from voidps.errors import VoidError
+from voidps.errors import HandshakeError, PeerLostError, VoidError
 from voidps.launch import nodes
-from voidps.launch.child import Child, Urgency
+from voidps.launch.child import Child
 from voidps.launch.master_link import dialling_quietly
-from voidps.launch.nodes import Exit
+from voidps.launch.nodes import Exit, Urgency
 from voidps.node import JobControl
 
 # After a job that ended well the master is gone, so this is how long the command lingers.
@@ -34,9 +34,14 @@ async def run_script(config: VoidConfiguration) -> Exit:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
+    probe = asyncio.create_task(_stop_if_refused(config, child))
     code = await child.run(
         nodes.command("worker", config), nodes.environment("worker", config, os.environ)
     )
+    probe.cancel()
+    await asyncio.wait([probe])
+    if not probe.cancelled():
+        probe.result()
     if signals:
         # Taking a machine away is no failure of the job.
         return Exit(nodes.EXIT_CODES["interrupted"], outcome="interrupted")
@@ -45,4 +50,16 @@ async def run_script(config: VoidConfiguration) -> Exit:
             await job.script_exited(None, code, token=config.launch_token)
     if code == 0:
         return Exit(0, outcome="finished")
-    return Exit(nodes.EXIT_CODES["failed"], f"the script failed: {Exit(code)}", "failed")
+    ours = code if code == nodes.BAD_USAGE else nodes.EXIT_CODES["failed"]
+    return Exit(ours, f"the script failed: {Exit(code)}", "failed")
+
+
+async def _stop_if_refused(config: VoidConfiguration, child: Child) -> None:
+    """A wrong secret is the command's to report, without a traceback from the script."""
+    with contextlib.suppress(PeerLostError), dialling_quietly():
+        try:
+            async with JobControl(config):
+                pass
+        except HandshakeError:
+            child.stop(Urgency.KILL)
+            raise

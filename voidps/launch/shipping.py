@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from pydantic import BaseModel
 
 from voidps.config import VoidConfiguration
 
@@ -38,6 +40,29 @@ class Shipment:
         """`config` for a machine that has the files under `root`."""
         script = config.script and root / config.script.relative_to(self.root)
         return config.replace(folder=root / self.folders[0].relative_to(self.root), script=script)
+
+    def with_fixed_paths(self, config: VoidConfiguration) -> VoidConfiguration:
+        """Drivers' paths to what does not travel are made absolute, as the folder will move."""
+        from voidps.node import TrainerProvider  # Ray's actors load this module, and need no NumPy
+
+        drivers = zip(
+            config.drivers.items(), TrainerProvider.from_config(config).drivers, strict=True
+        )
+        fixed = {name: self._fix(given, driver.options) for (name, given), driver in drivers}
+        return config.replace(drivers=fixed)
+
+    def _fix(self, given: Any, validated: Any) -> Any:
+        if isinstance(validated, Path) and given is not None:
+            path = Path(os.path.normpath(validated))
+            travels = any(map(path.is_relative_to, self.folders))
+            return (
+                given if travels and not any(map(path.is_relative_to, self.left_out)) else str(path)
+            )
+        if isinstance(given, dict) and isinstance(validated, BaseModel | dict):
+            return {key: self._fix(item, dict(validated).get(key)) for key, item in given.items()}
+        if isinstance(given, list) and isinstance(validated, list | tuple):
+            return list(map(self._fix, given, validated))
+        return given
 
     def _files(self, folder: Path) -> Iterator[Path]:
         for path in folder.iterdir():
