@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import gc
 import logging
 import pprint
 import sys
@@ -26,6 +27,7 @@ def replay(seed):
 
 def run(seeds):
     totals, violations = Counter(), 0
+    gc.set_threshold(50_000)  # a run leaves many short-lived cycles
     for seed in seeds:
         try:
             world = simulate(seed)

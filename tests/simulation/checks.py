@@ -45,8 +45,8 @@ def check(world):
         assert life.error is None, f"worker {life.rank} failed: {life.error}"
     assert world.summary["outcome"] == "finished", world.summary["reason"]
     model = load_file(world.config.output / "model.safetensors")["cells"]
-    # A master that was restarted as workers were leaving may have had no checksum to compare.
-    assert world.summary["identical"] or (world.recoveries and world.summary["identical"] is None)
+    # It is None if a fault took the workers' last messages. The copies are compared here anyway.
+    assert world.summary["identical"] is not False, "the master found copies that differ"
     assert model.any() or any(life.missed_a_recovery for life in world.lives), "nothing was applied"
     for life in survivors:
         assert life.final.tobytes() == model.tobytes(), f"worker {life.rank}'s copy differs"

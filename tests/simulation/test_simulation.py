@@ -10,11 +10,13 @@ SEEDS_IN_A_BATCH = 100
 
 @pytest.mark.parametrize("batch", range(3))
 def test_the_guarantees_hold(batch):
-    faults = Counter()
+    faults, confirmed = Counter(), 0
     for seed in range(batch * SEEDS_IN_A_BATCH, (batch + 1) * SEEDS_IN_A_BATCH):
         world = simulate(seed)
         faults += world.network.counters
         faults["recoveries"] += world.recoveries
+        confirmed += bool(world.summary and world.summary["identical"])
+    assert confirmed > 0.9 * SEEDS_IN_A_BATCH
     for name in ("kills", "freezes", "partitions", "packets_lost", "packets_held", "recoveries"):
         assert faults[name], f"no seed had any {name}"
 

@@ -108,17 +108,17 @@ class Admission:
                 logger.warning("cannot write %s: %s", path, error.strerror)
 
     async def _outwait_holder(self, rank: int) -> None:
-        """A restarted worker may be here before its predecessor is missed. See which is alive."""
-        runtime, asked = self._runtime, now()
+        """A restarted worker may be here before its predecessor is missed. See which is alive.
+
+        What the predecessor sent before it died may still arrive, so one sign of life is too few.
+        """
+        runtime, since, signs = self._runtime, now(), 0
         pause = runtime.config.failure_timeout / _PROBES
-        while (holder := self.membership.holder(rank)) is not None:
+        while signs < 2 and (holder := self.membership.holder(rank)) is not None:
             channel = runtime.board.channels.get(holder)
-            # What it sent just before it died may still arrive, hence the margin.
-            if channel is not None and channel.link.silence < now() - asked - pause:
-                return
-            await runtime.wait(
-                lambda: self.membership.holder(rank) is None, pause, runtime.job_pulse
-            )
+            if channel is not None and channel.link.silence < now() - since - pause:
+                since, signs = now(), signs + 1
+            await runtime.wait(lambda: not self.membership.holder(rank), pause, runtime.job_pulse)
 
     async def _welcome(self, peer: Peer, link: Link, hello: Hello) -> None:
         runtime = self._runtime
