@@ -11,6 +11,10 @@ from voidps.config import VoidConfiguration
 from voidps.node import NodeRole, VoidParameterServer
 from voidps.transport import MemoryNetwork
 from voidps.word2vec import WordVectors
+from voidps.word2vec.corpus import Corpus
+from voidps.word2vec.counting import WordCounter
+from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.schedule import Schedule
 
 TOPICS, TOPIC_WORDS = "abcd", 10
 SMALL = {"dimensions": 13, "sample": 0, "epochs": 2}
@@ -29,6 +33,19 @@ def share_with_a_neighbour_on_topic(words, vectors):
     units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     closest = (units @ units.T - 2 * np.eye(len(words))).argmax(axis=1)
     return np.mean([word[0] == words[other][0] for word, other in zip(words, closest, strict=True)])
+
+
+def prepare(path, workers=1, **options):
+    options = Word2VecOptions(corpus=path, **{"min_count": 1, "sample": 0, "epochs": 1} | options)
+    corpus = Corpus(path, options.encoding)
+    corpus.check()
+    counter = WordCounter(corpus, options)
+    while counter.count_block():
+        pass
+    vocabulary = counter.vocabulary()
+    plan = Schedule(corpus, vocabulary, options, workers, cbow=False)
+    plan.check_trains()
+    return vocabulary, plan
 
 
 def configure(corpus, driver="skipgram", options=None, **settings):

@@ -64,7 +64,7 @@ def test_a_shard_that_dies_is_named(job):
     ("flags", "complaint"),
     [
         (["--min-count", -1], "error: --min-count: should be greater than or equal to 0"),
-        (["--min-count", 1000, "--shards", 0], "--min-count 1000"),
+        (["--min-count", 1000, "--shards", 0], "`min_count` (--min-count) is 1000"),
     ],
 )
 def test_bad_settings_exit_with_2_and_keep_earlier_vectors(job, flags, complaint):

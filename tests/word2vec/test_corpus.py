@@ -11,29 +11,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.word2vec.jobs import topical_text
+from tests.word2vec.jobs import prepare, topical_text
 from voidps.errors import ConfigurationError
 from voidps.word2vec import corpus as corpus_module
 from voidps.word2vec import counting, schedule
 from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.counting import WordCounter
-from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.schedule import Schedule
 
 TEXT = "naïve café 東京\nsku-17 café naïve café\n"
-
-
-def prepare(path, workers=1, **options):
-    options = Word2VecOptions(corpus=path, **{"min_count": 1, "sample": 0, "epochs": 1} | options)
-    corpus = Corpus(path, options.encoding)
-    corpus.check()
-    counter = WordCounter(corpus, options)
-    while counter.count_block():
-        pass
-    vocabulary = counter.vocabulary()
-    plan = Schedule(corpus, vocabulary, options, workers, cbow=False)
-    plan.check_trains()
-    return vocabulary, plan
 
 
 def words_of(vocabulary):
@@ -186,9 +170,9 @@ def test_too_many_distinct_tokens_cost_only_the_rarest(tmp_path, monkeypatch, ca
         ("a.bz2", TEXT, {}, "a.bz2 cannot be read"),
         ("a.xz", TEXT, {}, "a.xz cannot be read"),
         ("a.txt", "a a a", {}, "only one distinct word"),
-        ("a.txt", "a b a b c", {"min_count": 5}, "--min-count 5.*none of the 3.*to 2 or less"),
+        ("a.txt", "a b a b c", {"min_count": 5}, "--min-count. is 5.*none of the 3.*to 2 or less"),
         ("a.txt", "a\nb\na\n", {}, "no line has two words"),
-        ("a.txt", TEXT, {"sample": 1e-12}, "--sample 1e-12 leaves no two words"),
+        ("a.txt", TEXT, {"sample": 1e-12}, "--sample. leaves no two words"),
         ("a.txt", "a b " * 5001, {"window": "all"}, "up to 10,000 tokens.*one of 10,002"),
         ("a.txt", "x" * (6 << 20), {}, "without a blank"),
     ],

@@ -89,7 +89,23 @@ def test_nobody_waits_for_ever_for_a_worker_that_could_not_set_the_tables_up(cor
 
     for error in run_simulated(main()):
         assert isinstance(error, ConfigurationError)
-        assert "--min-count 999" in str(error)
+        assert "(--min-count) is 999" in str(error)
+
+
+def test_a_share_that_was_never_trained_fails_the_job_and_writes_no_vectors(corpus, tmp_path):
+    async def main():
+        async with serving(configure(corpus, workers=2, output=tmp_path / "run")) as job:
+            first = asyncio.create_task(job.run_worker())
+            async with job.worker(1):
+                pass
+            with contextlib.suppress(VoidError):
+                await first
+            return await job.master.finish()
+
+    summary = run_simulated(main())
+    assert summary["outcome"] == "failed"
+    assert "worker 1 did not finish its share" in summary["reason"]
+    assert not (tmp_path / "run" / "vectors.bin").exists()
 
 
 async def lose_a_shard(config):
@@ -110,7 +126,7 @@ def test_a_dead_shard_is_named_and_costs_the_work_since_the_checkpoint(config, u
     async def resume():
         async with serving(config, resume=True) as job, job.worker() as node:
             await WordVectors(node).train()
-            assert 10 < node.stats["steps"] < 35
+            assert 5 < node.stats["steps"] < 25
             return job.table()
 
     run_simulated(lose_a_shard(config))

@@ -8,12 +8,19 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.word2vec.jobs import configure, serving, share_with_a_neighbour_on_topic, trained
+from tests.word2vec.jobs import (
+    SMALL,
+    configure,
+    prepare,
+    serving,
+    share_with_a_neighbour_on_topic,
+    trained,
+)
 from voidps.errors import ConfigurationError, DriverError, VoidError
 from voidps.node import TrainerProvider
 from voidps.transport import run_simulated
 from voidps.wire import Frame
-from voidps.word2vec import SkipGramRequest, WordVectors, export, schedule
+from voidps.word2vec import SkipGramRequest, WordVectors, export, schedule, trainer
 from voidps.word2vec.messages import RowRequest
 from voidps.word2vec.vector_files import VectorWriter, read_vectors
 
@@ -28,6 +35,10 @@ def run(config, **conditions):
             return job
 
     return run_simulated(main())
+
+
+def blocks(corpus):
+    return prepare(corpus, **SMALL)[1].blocks(0)
 
 
 def load(path, dimensions=13):
@@ -211,6 +222,23 @@ def test_a_damaged_record_late_in_init_leaves_the_earlier_vectors(corpus, tmp_pa
 
     assert run_simulated(main())["outcome"] == "failed"
     assert path.read_text().endswith("oops\n")
+
+
+def test_earlier_vectors_are_moved_aside_and_so_cannot_be_the_init(corpus, tmp_path):
+    output = tmp_path / "run"
+    earlier = run(configure(corpus, output=output)).table()
+    later = run(configure(corpus, options={"seed": 2}, output=output)).table()
+    np.testing.assert_array_equal(load(output / "earlier" / "1" / "vectors.bin")[1], earlier)
+    config = configure(corpus, options={"init": output / "vectors.bin"}, output=output)
+    with pytest.raises(ConfigurationError, match="which a new run moves aside"):
+        TrainerProvider.from_config(config).preflight(config)
+
+
+def test_work_on_a_thread_gives_the_same_vectors_and_only_frames_are_updates(corpus, monkeypatch):
+    inline = run(configure(corpus, shards=2))
+    monkeypatch.setattr(trainer, "_INLINE_PRODUCTS", 0)
+    np.testing.assert_array_equal(run(configure(corpus, shards=2)).table(), inline.table())
+    assert inline.summary["updates"] == sum(block.windows.frame_count for block in blocks(corpus))
 
 
 def test_a_folder_corpus_leaves_out_the_jobs_own_files(corpus):

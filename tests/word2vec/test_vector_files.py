@@ -56,7 +56,7 @@ def test_the_usual_forms_load(tmp_path, name):
     ("name", "content", "complaint"),
     [
         ("a.txt", b"", "holds no vectors"),
-        ("a.txt", b"4 7\n", "7 dimensions, and --dimensions is 3"),
+        ("a.txt", b"4 7\n", "7 values, and .*--dimensions. is 3"),
         ("a.txt", b"a 1 2 3\nb 1 2\n", "record 2: 'b' has 2 values"),
         ("a.txt", b"a 1 2 3\nb 1 2,5 3\n", "record 2: 'b' has a value that is not a number"),
         ("a.txt", b"a 1 nan 3\n", "record 1: 'a' has a value that is not finite"),
@@ -87,6 +87,13 @@ def test_what_is_written_in_blocks_reads_back_exactly_here_and_in_gensim(tmp_pat
     )
     assert loaded.index_to_key == ["the", "new\xa0york", "東", "17"]
     np.testing.assert_array_equal(loaded.vectors, VECTORS)
+
+
+def test_two_files_can_be_written_in_one_folder_at_once(tmp_path):
+    with VectorWriter(tmp_path / "a.bin", 4, 3) as a, VectorWriter(tmp_path / "b.bin", 4, 3) as b:
+        a.write(WORDS, VECTORS)
+        b.write(WORDS, -VECTORS)
+    assert_holds_the_vectors(tmp_path / "a.bin")
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path):

@@ -1,6 +1,5 @@
 """`voidps word2vec`: the word2vec job without a job file."""
 
-import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -85,8 +84,9 @@ def word2vec(
 
 def default_shards(dimensions: int) -> int:
     """One core is left to the worker and to the nodes' network threads."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min((cores or 1) - 1, dimensions // NARROWEST_SLICE))
+    from voidps.launch.nodes import usable_cores
+
+    return max(1, min(usable_cores() - 1, dimensions // NARROWEST_SLICE))
 
 
 def _in_flags(message: str) -> str:

@@ -5,7 +5,7 @@ from contextlib import closing
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
 from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.options import Word2VecOptions, setting
 from voidps.word2vec.vector_files import check_writable, read_vectors
 
 
@@ -35,6 +35,10 @@ def check_init(options: Word2VecOptions) -> None:
 def check_output(options: Word2VecOptions, config: VoidConfiguration) -> None:
     if (path := options.vectors_path(config.output)) is None:
         return
+    if path.parent == config.output and options.init and options.init.resolve() == path.resolve():
+        raise ConfigurationError(
+            f"{setting('init')} is {path}, which a new run moves aside: choose another `output`"
+        )
     folder = path.resolve().parent
     if config.output and config.output.resolve().is_relative_to(folder) and not folder.exists():
         return  # the master makes it, and then checks again

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from voidps.errors import ConfigurationError
 from voidps.word2vec.files import READ_ERRORS, open_file, reason
+from voidps.word2vec.options import setting
 
 LONGEST_UNCUT_LINE = 1 << 20  # bytes; a longer one may be cut between two tokens
 
@@ -79,7 +80,7 @@ class Corpus:
 
     def _pieces(self) -> Generator[bytes, None, None]:
         for path in self._files:
-            advice = "name its encoding with --encoding (in a job file, `encoding`)"
+            advice = f"give its {setting('encoding')}"
             try:
                 with open_file(path, "r", encoding=self._encoding, newline=None) as file:
                     while text := file.read(_READ_CHARS):

@@ -9,7 +9,7 @@ from voidps.errors import ConfigurationError
 from voidps.word2vec.arrays import Longs
 from voidps.word2vec.corpus import Corpus
 from voidps.word2vec.lexicon import LINE_END, Lexicon
-from voidps.word2vec.options import MAX_WINDOW, Word2VecOptions
+from voidps.word2vec.options import MAX_WINDOW, Word2VecOptions, setting
 from voidps.word2vec.vocabulary import Vocabulary
 
 logger = logging.getLogger("voidps")
@@ -55,7 +55,7 @@ class WordCounter:
         kept = np.flatnonzero(self._counts >= least)
         if len(kept) < 2:
             raise ConfigurationError(
-                f"--min-count {least} (in a job file, `min_count`) leaves "
+                f"{setting('min_count')} is {least}, which leaves "
                 f"{'only one' if len(kept) else 'none'} of the {len(self._lexicon):,} words in "
                 f"{path}: lower it to {np.sort(self._counts)[-2]} or less"
             )
@@ -68,8 +68,8 @@ class WordCounter:
     def _check_lines(self, lengths: Longs) -> None:
         if lengths.max() > MAX_WINDOW:
             raise ConfigurationError(
-                f"--window all takes lines of up to {MAX_WINDOW:,} tokens, and "
-                f"{self._corpus.path} has one of {lengths.max():,}: give --window a number"
+                f"`all` takes lines of up to {MAX_WINDOW:,} tokens, and {self._corpus.path} "
+                f"has one of {lengths.max():,}: give {setting('window')} a number"
             )
 
     def _forget_the_rarest(self) -> None:

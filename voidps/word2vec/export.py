@@ -48,5 +48,7 @@ async def import_vectors(
         if known := {unset.pop(word): vector for word, vector in block if word in unset}:
             await node.assign("syn0", np.stack(list(known.values())), np.array(list(known)))
     if len(unset) == len(words):
-        raise ConfigurationError(f"--init {path} has none of the corpus's {len(words):,} words")
+        raise ConfigurationError(
+            f"the first vectors in {path} have none of the corpus's {len(words):,} words"
+        )
     return len(words) - len(unset)

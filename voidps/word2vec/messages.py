@@ -47,19 +47,26 @@ class DotRequest(TrainingMessage):
 
 
 @dataclass(frozen=True)
-class CreateTables(TrainingMessage):
+class _Query(TrainingMessage):
+    """A request that does not count as an update."""
+
+    is_query = True
+
+
+@dataclass(frozen=True)
+class CreateTables(_Query):
     """From the worker that has counted the corpus."""
 
     vocabulary: Vocabulary
 
 
 @dataclass(frozen=True)
-class OpenTables(TrainingMessage):
+class OpenTables(_Query):
     """From the same worker, once the tables have their first values."""
 
 
 @dataclass(frozen=True)
-class PlaceRequest(TrainingMessage):
+class PlaceRequest(_Query):
     """Answered with a `PlaceReply`."""
 
     rank: int
@@ -76,7 +83,7 @@ class PlaceReply(VoidMessage):
 
 
 @dataclass(frozen=True)
-class VocabularyRequest(TrainingMessage):
+class VocabularyRequest(_Query):
     """Answered with a `VocabularyReply`."""
 
 
@@ -87,12 +94,12 @@ class VocabularyReply(VoidMessage):
 
 
 @dataclass(frozen=True)
-class RowRequest(TrainingMessage):
+class RowRequest(_Query):
     word: str
 
 
 @dataclass(frozen=True)
-class NearestRequest(TrainingMessage):
+class NearestRequest(_Query):
     """Answered with up to `count` pairs of word and cosine, the closest first."""
 
     word: str

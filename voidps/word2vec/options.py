@@ -13,6 +13,11 @@ MAX_WINDOW = 10_000
 """Also the most tokens on a line under `window: all`, where work grows with their square."""
 
 
+def setting(key: str) -> str:
+    """For an error, which may be read by the user of a job file or of the command."""
+    return f"`{key}` (--{key.replace('_', '-')})"
+
+
 class Word2VecOptions(DriverOptions):
     corpus: NamedPath
     vectors: NamedPath | None = None
@@ -41,7 +46,9 @@ class Word2VecOptions(DriverOptions):
     @model_validator(mode="after")
     def _has_an_objective(self) -> Self:
         if not self.negative and not self.hs:
-            raise ValueError("nothing would be trained: with --negative 0, turn --hs on")
+            raise ValueError(
+                f"nothing would be trained: {setting('negative')} is 0 and {setting('hs')} is off"
+            )
         return self
 
     def vectors_path(self, output: Path | None) -> Path | None:

@@ -13,7 +13,7 @@ import numpy as np
 from voidps.errors import ConfigurationError
 from voidps.word2vec.corpus import Corpus
 from voidps.word2vec.lexicon import LINE_END, Lexicon
-from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.options import Word2VecOptions, setting
 from voidps.word2vec.vocabulary import Vocabulary
 from voidps.word2vec.windows import Windows, keep_chances
 
@@ -96,14 +96,14 @@ class Schedule:
         for rank in range(self._workers):
             if any(block.windows.frame_count for block in self.blocks(rank)):
                 return
-        options, everything = self._options, np.ones_like(self._chances)
+        everything = np.ones_like(self._chances)
         if any(
             Windows(self._lexicon.ids(text), everything, 1, FRAME_PAIRS, 0).frame_count
             for text in self._texts()
         ):
-            cause = f"--sample {options.sample:g} leaves no two words on a line: try --sample 0"
+            cause = f"{setting('sample')} leaves no two words on a line: try 0"
         else:
-            cause = f"no line has two words that are as common as --min-count {options.min_count}"
+            cause = f"no line has two words that are as common as {setting('min_count')}"
         raise ConfigurationError(f"nothing would be trained on {self._corpus.path}: {cause}")
 
     def _texts(self) -> Iterator[bytes]:

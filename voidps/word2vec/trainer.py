@@ -5,11 +5,11 @@ gets their sum back, and applies the same gradients to its own columns.
 """
 
 import asyncio
-import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -30,7 +30,8 @@ if TYPE_CHECKING:
     from voidps.word2vec.tables import Step, Tables
     from voidps.word2vec.worker import Worker
 
-logger = logging.getLogger("voidps")
+_Result = TypeVar("_Result")
+_INLINE_PRODUCTS = 50_000_000  # multiplications, about 20 ms: more than that goes to a thread
 
 
 class Word2VecTrainer(BaseTrainer):
@@ -82,14 +83,21 @@ class Word2VecTrainer(BaseTrainer):
         worker_class = await asyncio.to_thread(_load_worker)
         await worker_class(node, self.options, self.target_message_class).run()
 
+    def result_files(self, config: VoidConfiguration) -> list[Path]:
+        return [path] if (path := self.options.vectors_path(config.output)) else []
+
     async def export(self, node: VoidParameterServer) -> None:
-        for worker in node.stats["workers"]:
-            if worker["state"] == "failed":
-                return  # half-trained vectors must not take the place of an earlier run's
-            if worker["state"] != "finished":
-                logger.warning("worker %d may not have trained all of its share", worker["rank"])
-        if path := self.options.vectors_path(self.context.configuration.output):
-            await export_vectors(node, path, self.options.dimensions)
+        """Half-trained vectors must neither pass for a result nor replace an earlier one."""
+        states = {worker["rank"]: worker["state"] for worker in node.stats["workers"]}
+        path = self.options.vectors_path(node.config.output)
+        if path is None or "failed" in states.values():  # the job fails, and says why
+            return
+        for rank in range(node.config.workers):
+            if states.get(rank) != "finished":
+                raise DriverError(
+                    f"{path} was not written: worker {rank} did not finish its share of the corpus"
+                )
+        await export_vectors(node, path, self.options.dimensions)
 
     # Requests
 
@@ -108,7 +116,8 @@ class Word2VecTrainer(BaseTrainer):
         match message:
             case DotRequest(requests):
                 steps = self._steps[message] = [self._tables.plan(each) for each in requests]
-                self.contribute(message, DotAggregation, self._tables.dots(steps))
+                dots = await self._compute(steps, lambda: self._tables.dots(steps))
+                self.contribute(message, DotAggregation, dots)
             case NearestRequest(word):
                 table, row = self._tables.arrays["syn0"], self._row(word)
                 piece = await self.context.offload(similarity.partial_products, table, row)
@@ -130,7 +139,8 @@ class Word2VecTrainer(BaseTrainer):
     async def aggregation_finished(self, total: DotAggregation) -> None:
         message, reply = total.message, None
         if isinstance(message, DotRequest):
-            reply = self._update(message, total.result)
+            steps = self._steps.pop(message)
+            reply = await self._compute(steps, lambda: self._update(message, steps, total.result))
         elif self.context.shard_index == 0:
             row = self._row(message.word)
             reply = similarity.nearest(total.result, row, message.count, self._vocabulary)
@@ -214,10 +224,16 @@ class Word2VecTrainer(BaseTrainer):
         least = len(windows)  # they are all in flight together
         return DotRequest([replace(each, in_flight=max(each.in_flight, least)) for each in windows])
 
-    def _update(self, message: DotRequest, dots: Floats) -> list[float | None]:
+    async def _compute(self, steps: "list[Step]", work: Callable[[], _Result]) -> _Result:
+        width = self._tables.arrays["syn0"].shape[1]
+        if width * sum(step.dot_count for step in steps) > _INLINE_PRODUCTS:
+            return await self.context.offload(work)
+        return work()
+
+    def _update(self, message: DotRequest, steps: "list[Step]", dots: Floats) -> list[float | None]:
         """Each request's loss, or None for one that had been trained before."""
         losses: list[float | None] = []
-        for request, step in zip(message.requests, self._steps.pop(message), strict=True):
+        for request, step in zip(message.requests, steps, strict=True):
             mark, own, dots = request.mark, dots[: step.dot_count], dots[step.dot_count :]
             if mark is not None and self._places[mark.rank].has(mark.block, mark.frame):
                 losses.append(None)

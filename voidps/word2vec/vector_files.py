@@ -7,6 +7,7 @@ blanks separate fields.
 import codecs
 import itertools
 import os
+import secrets
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ import numpy as np
 from voidps.errors import ConfigurationError
 from voidps.word2vec.arrays import Floats
 from voidps.word2vec.files import READ_ERRORS, format_suffix, open_file, reason
+from voidps.word2vec.options import setting
 
 _LONGEST_WORD = 1 << 20
 _READ_BYTES = 1 << 20
@@ -30,7 +32,7 @@ class VectorWriter:
     def __init__(self, path: Path, count: int, dimensions: int) -> None:
         self._is_binary = format_suffix(path) == ".bin"
         self._path = path.resolve()
-        self._partial = self._path.with_name(f".partial-{os.getpid()}{path.suffix}")
+        self._partial = self._path.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-50:]}")
         self._numbers = b" %.9g" * dimensions + b"\n"  # nine digits give a float32 back exactly
         self._file = open_file(self._partial, "wb")
         self._file.write(b"%d %d\n" % (count, dimensions))
@@ -100,7 +102,8 @@ def _promised_count(line: bytes, path: Path, dimensions: int) -> int | None:
         return None
     if int(fields[1]) != dimensions:
         raise ConfigurationError(
-            f"{path} has vectors of {int(fields[1])} dimensions, and --dimensions is {dimensions}"
+            f"{path} has vectors of {int(fields[1])} values, "
+            f"and {setting('dimensions')} is {dimensions}"
         )
     return int(fields[0])
 
@@ -113,8 +116,8 @@ def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Re
         word, numbers = fields[0], fields[1:]
         if len(numbers) != dimensions:
             raise ValueError(
-                f"{_shown(word)} has {len(numbers)} values, and --dimensions is {dimensions} "
-                "(a file in the binary format must be named .bin)"
+                f"{_shown(word)} has {len(numbers)} values, and {setting('dimensions')} is "
+                f"{dimensions} (a file in the binary format must be named .bin)"
             )
         try:
             with np.errstate(over="ignore"):

@@ -14,7 +14,7 @@ from voidps.word2vec import checks, messages
 from voidps.word2vec.corpus import Corpus
 from voidps.word2vec.counting import WordCounter
 from voidps.word2vec.export import import_vectors
-from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.options import Word2VecOptions, setting
 from voidps.word2vec.place import Mark, Place
 from voidps.word2vec.schedule import Block, Schedule
 from voidps.word2vec.vocabulary import Vocabulary
@@ -146,7 +146,7 @@ class Worker:
         if loss is None:
             return
         if not math.isfinite(loss):
-            raise DriverError(f"the loss is {loss}: lower --alpha, or check assigned vectors")
+            raise DriverError(f"the loss is {loss}: lower {setting('alpha')}")
         words = sent.block.words / sent.block.windows.frame_count
         self._meter.add(loss, words, schedule.progress(sent.block, sent.frame + 1))
 
