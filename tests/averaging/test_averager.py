@@ -1,3 +1,4 @@
+import copy
 import tracemalloc
 
 import ml_dtypes
@@ -252,3 +253,16 @@ def test_an_average_takes_little_more_than_one_set_of_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.2 * sets[0][1][0].nbytes
+
+
+def test_a_copied_averager_goes_on_by_itself():
+    averager = ParameterAverager(Arithmetic(), num_nodes=1)
+    averager.average_parameters([(0, [np.array([1.0])])])
+    copied = copy.deepcopy(averager)
+    copied.average_parameters([(0, [np.array([9.0])])])
+    assert (averager.get_averaged_parameters(), copied.get_averaged_parameters()) == ([1], [9])
+
+
+def test_a_bare_array_is_not_taken_for_a_list_of_its_rows():
+    with pytest.raises(ValueError, match="should be a list of arrays"):
+        ParameterAverager(Arithmetic(), num_nodes=1).average_parameters([(0, np.ones(2))])

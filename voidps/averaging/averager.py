@@ -154,7 +154,7 @@ def _is_whole(value: object) -> bool:
 
 
 def _as_arrays(owner: str, parameters: Iterable[ArrayLike]) -> list[Array]:
-    if isinstance(parameters, Mapping) or not isinstance(parameters, Iterable):
+    if isinstance(parameters, Mapping | np.ndarray) or not isinstance(parameters, Iterable):
         raise ConfigurationError(
             f"{owner} should be a list of arrays, not a {type(parameters).__name__}"
         )

@@ -37,7 +37,12 @@ class AveragedTensor:
     def start(self, flat: Array) -> None:
         """Take over what `mean` returned as the first result."""
         self._flat = flat
-        self.result = flat.view(self._wide).reshape(self._shape).astype(self._dtype, copy=False)
+        self._narrow = None if self._dtype == self._wide else self._shaped().astype(self._dtype)
+
+    @property
+    def result(self) -> Array:
+        # No view is kept, because copying or pickling would cut it off from its base.
+        return self._shaped() if self._narrow is None else self._narrow
 
     def reset(self) -> None:
         for array in (self._flat, self._momentum, self.result):
@@ -71,8 +76,11 @@ class AveragedTensor:
                 result = self._flat[part]
                 change = _change(mean[part], result)
                 outer_step(self._strategy, step, result, change, self._momentum[part], self._limit)
-        if self._dtype != self._wide:
-            np.copyto(self.result, self._flat.reshape(self._shape), casting="unsafe")
+        if self._narrow is not None:
+            np.copyto(self._narrow, self._shaped(), casting="unsafe")
+
+    def _shaped(self) -> Array:
+        return self._flat.view(self._wide).reshape(self._shape)
 
     def _check(self, owner: str, array: Array) -> None:
         if array.shape != self._shape:

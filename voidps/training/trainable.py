@@ -36,7 +36,8 @@ def require_trainable(model: object) -> None:
     if not isinstance(model, TrainableModel):
         raise ConfigurationError(
             f"a model needs the methods named_parameters() and fit_batch(batch), "
-            f"and {type(model).__name__} lacks at least one"
+            f"and {type(model).__name__} lacks at least one. A PyTorch module goes in a "
+            "voidps.torch.ModuleAdapter"
         )
 
 
