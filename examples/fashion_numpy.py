@@ -7,9 +7,9 @@ import argparse
 
 import fashion_data as data
 import fashion_network as network
-from voidps.blocking import ModelParameterServer
 
 from voidps import VoidConfiguration
+from voidps.blocking import ModelParameterServer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--optimizer", choices=network.OPTIMIZERS, default="adam")

@@ -8,7 +8,7 @@ import os
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,8 +16,6 @@ from voidps.errors import ConfigurationError
 from voidps.node.membership import Seat
 
 logger = logging.getLogger("voidps")
-
-_Record = TypeVar("_Record")
 
 MODEL = "model.safetensors"
 SUMMARY = "summary.json"
@@ -43,14 +41,15 @@ class RunRecord:
 
 
 @functools.cache
-def json_form(kind: type[_Record]) -> TypeAdapter[_Record]:
+def json_form(kind: type) -> TypeAdapter[Any]:
     """Converts a dataclass to and from JSON. It is slow to build, so that waits for first use."""
     return TypeAdapter(kind)
 
 
 def read_run_record(output: Path) -> RunRecord | None:
     try:
-        return json_form(RunRecord).validate_json((output / RUN).read_bytes())
+        record: RunRecord = json_form(RunRecord).validate_json((output / RUN).read_bytes())
+        return record
     except FileNotFoundError:
         return None
     except (OSError, ValidationError):

@@ -14,7 +14,7 @@ _INT64 = ir.IntType(64)
 @intrinsic
 def pointer_at(_context: Any, address: Any, like: Any) -> Any:
     """A pointer to values of the type of `like`. Indexing it checks nothing."""
-    pointer = types.CPointer(like)  # type: ignore[no-untyped-call]
+    pointer = types.CPointer(like)
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(pointer))

@@ -210,7 +210,7 @@ def sample(
 
 
 @helper
-def _row_of(pieces: Array, row: int, offset: int) -> int:
+def _row_of(pieces: Array, row: int, offset: int | np.int64) -> int:
     while offset >= pieces[row, OFFSET] + pieces[row, LENGTH]:
         row += 1
     return row

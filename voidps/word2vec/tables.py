@@ -134,7 +134,7 @@ class Tables:
         """Train on the sum of all shards' `dots`, and return the mean loss of a prediction."""
         if dots.shape != (step.dot_count,):
             raise DriverError(f"expected {step.dot_count} dot products, got shape {dots.shape}")
-        dots = np.require(dots, np.float32, "CA").view()
+        dots = np.require(dots, np.float32, ("C", "A")).view()
         dots.flags.writeable = False  # as off the wire, so that one compiled form serves both
         return apply_gradients(
             self._inputs,

@@ -133,11 +133,12 @@ class Word2VecTrainer(BaseTrainer):
             case messages.PlaceRequest():
                 await self.finish_training(message, self._place_reply(message))
             case messages.VocabularyRequest():
-                vocabulary = self._vocabulary if self._is_open else None
-                await self.finish_training(message, messages.VocabularyReply(vocabulary))
+                known = self._vocabulary if self._is_open else None
+                await self.finish_training(message, messages.VocabularyReply(known))
 
     async def aggregation_finished(self, total: DotAggregation) -> None:
-        message, reply = total.message, None
+        message = total.message
+        reply: Any = None
         if isinstance(message, DotRequest):
             steps = self._steps.pop(message)
             reply = await self._compute(steps, lambda: self._update(message, steps, total.result))
