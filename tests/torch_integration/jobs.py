@@ -5,9 +5,9 @@ from concurrent.futures import Future
 
 import torch
 from torch import nn
-from voidps.blocking import ModelParameterServer
 
 from voidps import VoidConfiguration
+from voidps.blocking import ModelParameterServer
 
 LOSSLESS = {"gradient_sharing": {"compression": "none", "scale": "sum"}}
 DRIVERS = {"sharing": {"gradient_sharing": {}}, "averaging": {"averaging": {"frequency": 4}}}

@@ -36,10 +36,29 @@ def test_several_inputs_and_a_clone_that_trains_on_its_own(device, pack):
     assert_same(torch.tensor(clone.named_parameters()["bias"]), weights(clone.module)["bias"])
 
 
-def test_a_bad_batch_is_skipped_and_a_malformed_one_refused():
+def test_a_clone_follows_the_originals_rate_freezing_and_mode():
     adapter = adapter_of(network())
+    clone, before = adapter.clone(), weights(adapter.module)
+    adapter.optimizer.param_groups[0]["lr"] = 0.5
+    adapter.module.eval()[0].requires_grad_(False)
+    clone.fit_batch((inputs(1)[0], torch.ones(16, 1)))
+    moved = {name: (now - before[name]).abs().max() for name, now in weights(clone.module).items()}
+    assert (moved["0.weight"], moved["2.bias"].item()) == (0, pytest.approx(0.5, rel=1e-4))
+    assert not clone.module.training
+
+
+def test_weights_that_the_caller_loads_later_are_the_ones_trained(device):
+    adapter, loaded = adapter_of(network().to(device)), weights(network(seed=1))
+    adapter.module.load_state_dict(loaded)
+    assert_same(weights(adapter.clone().module), loaded)
+    assert_same(torch.tensor(adapter.named_parameters()["0.bias"]), loaded["0.bias"])
+
+
+def test_a_bad_batch_is_skipped_and_a_malformed_one_refused(device):
+    adapter = adapter_of(nn.Sequential(nn.BatchNorm1d(4), network()).to(device))
+    before = weights(adapter.module)
     with pytest.warns(RuntimeWarning, match="skipped"):
         assert adapter.fit_batch((torch.full((2, 4), torch.nan), torch.zeros(2, 1))) is None
-    assert_same(weights(adapter.module), weights(network()))
+    assert_same(weights(adapter.module), before)
     with pytest.raises(ConfigurationError, match="pair of inputs and targets"):
         adapter.fit_batch(torch.zeros(2, 4))

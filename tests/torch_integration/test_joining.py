@@ -102,9 +102,33 @@ def test_packed_state_takes_the_same_next_step(build, make):
     joiner, arrays = copy.deepcopy(donor), pack_state(theirs, names(donor))
     step(donor, theirs)
     ours = make(joiner.parameters())
-    adopt_state(ours, names(joiner), unpack_state(ours, arrays))
+    adopt_state(ours, names(joiner), unpack_state(ours, names(joiner), arrays))
     step(joiner, ours)
     torch.testing.assert_close(weights(joiner), weights(donor))
+
+
+def test_group_counters_travel_by_parameter_name_and_settings_stay():
+    class Counting(optim.Optimizer):
+        def __init__(self, params, decay):
+            super().__init__(params, {"decay": decay, "count": 0})
+
+    model = nn.Linear(2, 2)
+    names = {model.weight: "weight", model.bias: "bias"}
+    theirs = Counting([{"params": model.weight, "count": 7}, {"params": model.bias}], decay=0.1)
+    ours = Counting([{"params": model.bias}, {"params": model.weight}], decay=0.2)
+    unpack_state(ours, names, pack_state(theirs, names))
+    assert [(group["decay"], group["count"]) for group in ours.param_groups] == [(0.2, 0), (0.2, 7)]
+
+
+def test_a_hosted_master_resumes_its_run(tmp_path):
+    with Job(tmp_path / "earlier") as job:
+        config = job.config().replace(hosts_master=True, output=tmp_path / "hosted")
+    model, fresh = network(), network(seed=1)
+    with DistributedOptimizer(optim.SGD(model.parameters(), 0.1), model, config) as optimizer:
+        train(model, optimizer, 3)
+    with DistributedOptimizer(optim.SGD(fresh.parameters()), fresh, config, resume=True) as again:
+        assert again.server.start_position == (3, 0)
+        assert_same(weights(fresh), weights(model))
 
 
 def test_state_that_cannot_be_used_is_left_with_a_warning(caplog):
@@ -112,7 +136,7 @@ def test_state_that_cannot_be_used_is_left_with_a_warning(caplog):
     names = {parameter: name for name, parameter in model.named_parameters()}
     adam = optim.Adam(model.parameters())
     train(model, adam, 1)
-    assert unpack_state(optim.SGD(model.parameters()), pack_state(adam, names)) == {}
+    assert unpack_state(optim.SGD(model.parameters()), names, pack_state(adam, names)) == {}
     adam.state[model[0].bias]["odd"] = object()
     assert pack_state(adam, names) == {}
     assert "optimizer is Adam" in caplog.text

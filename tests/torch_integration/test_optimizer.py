@@ -221,9 +221,16 @@ def test_weights_loaded_after_the_end_stay(job, device):
     assert_same(weights(model), best)
 
 
-@pytest.mark.parametrize("in_job", [True, False])
-def test_a_second_wrapper_is_refused_and_the_first_goes_on(job, in_job):
-    config = job.config() if in_job else None
+def test_without_a_job_wrappers_do_not_get_in_each_others_way():
+    models = [network(), network()]
+    optimizers = [DistributedOptimizer(adam(model), model) for model in models]
+    train(models[1], optimizers[1], 2)
+    assert [optimizer.server.total_steps for optimizer in optimizers] == [0, 2]
+
+
+@pytest.mark.parametrize("rank", [0, None])
+def test_a_second_wrapper_is_refused_and_the_first_goes_on(job, rank):
+    config = job.config(rank)
     generator, critic = network(), network()
     with DistributedOptimizer(adam(generator), generator, config) as optimizer:
         with pytest.raises(ConfigurationError, match="wrap only one"):
@@ -256,7 +263,23 @@ def test_a_module_that_cannot_be_shared_is_refused(job, module, cause):
         DistributedOptimizer(adam(model), model, job.config())
 
 
-def test_swapped_arguments_are_named():
+def test_a_layer_may_be_wrapped_but_not_replaced(job):
     model = network()
-    with pytest.raises(ConfigurationError, match="first argument is a Sequential"):
+    with DistributedOptimizer(adam(model), model, job.config()) as optimizer:
+        model[2] = head = nn.Sequential(model[2])
+        train(model, optimizer, 1)
+        model[2] = nn.Linear(16, 1)
+        with pytest.raises(ConfigurationError, match=r"2\.weight.*left the module"):
+            optimizer.finish()
+        model[2] = head
+
+
+def test_arguments_of_the_wrong_kind_are_named():
+    model = network()
+    with pytest.raises(ConfigurationError, match="Optimizer in the place of a Sequential"):
         DistributedOptimizer(model, adam(model))
+    with pytest.raises(ConfigurationError, match="Module in the place of a generator"):
+        DistributedOptimizer(adam(model), model.parameters())
+    optimizer = DistributedOptimizer(adam(model), model)
+    with pytest.raises(ConfigurationError, match="past losses"):
+        optimizer.fast_forward(optim.lr_scheduler.ReduceLROnPlateau(optimizer))

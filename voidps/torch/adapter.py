@@ -10,8 +10,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from voidps.errors import ConfigurationError
+from voidps.replica.layout import Array
 from voidps.torch.gradients import first_non_finite, parameters_of
-from voidps.torch.tensors import Array, ModuleArrays, as_tensor
+from voidps.torch.tensors import ModuleArrays, as_tensor, require_kinds
 
 
 class ModuleAdapter:
@@ -24,16 +25,15 @@ class ModuleAdapter:
     def __init__(
         self, module: nn.Module, optimizer: Optimizer, loss: Callable[[Any, Any], Tensor]
     ) -> None:
+        require_kinds(module, optimizer)
         self.module, self.optimizer, self.loss = module, optimizer, loss
         self._arrays = ModuleArrays(module)
-        if not isinstance(optimizer, Optimizer):
-            raise ConfigurationError(
-                f"expected a torch.optim.Optimizer, not a {type(optimizer).__name__}"
-            )
+        self._original: ModuleAdapter | None = None
         if not self._arrays.parameter_names().keys() >= set(parameters_of(optimizer)):
             raise ConfigurationError("the optimizer trains tensors that the module does not hold")
 
     def named_parameters(self) -> Mapping[str, Array]:
+        self._arrays.pull(only_written=True)
         return self._arrays.params
 
     def buffer_names(self) -> Collection[str]:
@@ -47,17 +47,45 @@ class ModuleAdapter:
 
     def clone(self) -> Self:
         """The module and its optimizer are copied together, so the copies belong together."""
-        self._arrays.push()
-        return type(self)(*copy.deepcopy((self.module, self.optimizer)), self.loss)
+        self._reconcile()
+        clone = type(self)(*copy.deepcopy((self.module, self.optimizer)), self.loss)
+        clone._original = self
+        return clone
 
     def fit_batch(self, batch: Any) -> float | None:
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise ConfigurationError("a batch for ModuleAdapter is a pair of inputs and targets")
-        self._arrays.push()
+        if self._original is not None:
+            self._follow(self._original)
+        self._reconcile()
+        arrays = self._arrays
+        statistics = {name: arrays.params[name].copy() for name in arrays.buffers}
         try:
-            return self._step(*self._on_device(batch))
+            loss = self._step(*self._on_device(batch))
         finally:
-            self._arrays.pull()
+            arrays.pull()
+        if loss is None:  # the skipped batch has reached running statistics, too
+            for name, saved in statistics.items():
+                np.copyto(arrays.params[name], saved)
+            arrays.push()
+        return loss
+
+    def _follow(self, original: "ModuleAdapter") -> None:
+        """Callers schedule, freeze and switch modes on the original, and mean its clones too."""
+        ours = dict(zip(original.module.parameters(), self.module.parameters(), strict=True))
+        for theirs, parameter in ours.items():
+            parameter.requires_grad = theirs.requires_grad
+        for source, layer in zip(original.module.modules(), self.module.modules(), strict=True):
+            layer.training = source.training
+        self.optimizer.param_groups = [
+            group | {"params": [ours[parameter] for parameter in group["params"]]}
+            for group in original.optimizer.param_groups
+        ]
+
+    def _reconcile(self) -> None:
+        """Off the CPU, voidps may have written to the arrays and the caller to the module."""
+        self._arrays.pull(only_written=True)
+        self._arrays.push()
 
     def _step(self, inputs: Any, targets: Any) -> float | None:
         self.optimizer.zero_grad()

@@ -1,5 +1,6 @@
 """Finding a NaN or an infinity among gradients, at the cost of one read of them."""
 
+import cmath
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -12,18 +13,17 @@ def parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-@torch.no_grad()
 def first_non_finite(parameters: Iterable[Tensor]) -> Tensor | None:
     """The first parameter whose gradient is not finite. It waits for each device once."""
-    values = {
-        parameter: gradient._values() if gradient.is_sparse else gradient
+    gradients = [
+        (parameter, gradient._values() if gradient.is_sparse else gradient)
         for parameter in parameters
         if (gradient := parameter.grad) is not None
-    }
+    ]
     sums: dict[torch.device, list[Tensor]] = defaultdict(list)
-    for gradient in values.values():
+    for _, gradient in gradients:
         sums[gradient.device].append(gradient.sum())
-    if all(torch.stack(parts).isfinite().all() for parts in sums.values()):
+    if all(cmath.isfinite(sum(torch.stack(parts).tolist())) for parts in sums.values()):
         return None
     # Finite numbers can have an infinite sum, above all in float16.
-    return next((p for p, gradient in values.items() if not gradient.isfinite().all()), None)
+    return next((p for p, gradient in gradients if not gradient.isfinite().all()), None)

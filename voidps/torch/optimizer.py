@@ -3,22 +3,23 @@
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
+from voidps.replica.layout import Array
 from voidps.torch.gradients import first_non_finite, parameters_of
 from voidps.torch.solo import SingleProcess
 from voidps.torch.state import adopt_state, pack_state, unpack_state
-from voidps.torch.tensors import Array, ModuleArrays
+from voidps.torch.tensors import ModuleArrays, require_kinds
 from voidps.transport import Transport
 
 _open_wrappers: "weakref.WeakSet[DistributedOptimizer]" = weakref.WeakSet()
@@ -35,7 +36,8 @@ class DistributedOptimizer(Optimizer):
     Constructing it joins the job: it waits for the other workers, and sets `module` to the job's
     model and, for a late joiner, `optimizer`'s state to a live worker's. Leaving the `with` block
     leaves the job. `config` defaults to the job in the environment; where there is none, this is
-    the plain optimizer in a single process.
+    the plain optimizer in a single process. `resume` is for torchrun, where rank 0 hosts the
+    master: that master then continues the run in `config.output`.
 
     Groups, state and hooks are the wrapped optimizer's own, so a scheduler may be given either.
     """
@@ -49,14 +51,11 @@ class DistributedOptimizer(Optimizer):
         module: nn.Module,
         config: VoidConfiguration | None = None,
         *,
+        resume: bool = False,
         transport: Transport | None = None,
     ) -> None:
         # Optimizer.__init__ is left out: it would make groups and state beside the wrapped ones.
-        if not isinstance(optimizer, Optimizer):
-            raise ConfigurationError(
-                f"expected a torch.optim.Optimizer and then its module, "
-                f"but the first argument is a {type(optimizer).__name__}"
-            )
+        require_kinds(module, optimizer)
         alone = config is None and not VoidConfiguration.in_env()
         self.optimizer = optimizer
         self.config = config or (VoidConfiguration() if alone else VoidConfiguration.from_env())
@@ -69,7 +68,7 @@ class DistributedOptimizer(Optimizer):
         self._require_in_module(parameters_of(self.optimizer))
         self._claim_place()
         try:
-            self._join(transport)
+            self._join(resume, transport)
         except BaseException:
             self._give_up_place()
             raise
@@ -133,6 +132,10 @@ class DistributedOptimizer(Optimizer):
 
     def fast_forward(self, scheduler: LRScheduler, steps: int | None = None) -> None:
         """Step a new scheduler on to this worker's `start_position`, or else `steps` times."""
+        if isinstance(scheduler, ReduceLROnPlateau):
+            raise ConfigurationError(
+                "ReduceLROnPlateau follows past losses, not the position: load its state_dict"
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
             for _ in range(self.server.start_position[0] if steps is None else steps):
@@ -179,12 +182,12 @@ class DistributedOptimizer(Optimizer):
 
     # Joining
 
-    def _join(self, transport: Transport | None) -> None:
+    def _join(self, resume: bool, transport: Transport | None) -> None:
         if (arrays := self._arrays) is None:
             self.server = cast(ModelParameterServer, SingleProcess())
             return
         self.server = ModelParameterServer(
-            self.config, arrays.params, buffers=arrays.buffers, transport=transport
+            self.config, arrays.params, buffers=arrays.buffers, resume=resume, transport=transport
         )
         self.server.set_trainable(arrays.trainable)
         self.server.set_updater_state_provider(
@@ -195,15 +198,12 @@ class DistributedOptimizer(Optimizer):
         self.server.launch()
         try:
             arrays.push()
-            self._inherit(received)
+            self._inherited = unpack_state(self.optimizer, arrays.parameter_names(), received)
+            self._adopt_inherited()
         except BaseException:
             self.server.shutdown()
             raise
         received.clear()
-
-    def _inherit(self, state: Mapping[str, Array]) -> None:
-        self._inherited = unpack_state(self.optimizer, state)
-        self._adopt_inherited()
 
     def _adopt_inherited(self) -> None:
         if self._arrays is not None and self._inherited:
@@ -224,6 +224,8 @@ class DistributedOptimizer(Optimizer):
             _open_wrappers.discard(self)
 
     def _is_same_worker_as(self, other: "DistributedOptimizer") -> bool:
+        if self._arrays is None or other._arrays is None:
+            return False  # without a job nothing is shared, as when a notebook's cell is run again
         if not set(self._module.parameters()).isdisjoint(other._module.parameters()):
             return True
         ours, theirs = self.config, other.config

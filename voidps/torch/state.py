@@ -4,6 +4,7 @@ Tensors become arrays and the structure around them becomes JSON, so nothing is 
 filed under its parameter's name, since the two optimizers need not hold the same groups yet.
 """
 
+import inspect
 import json
 import logging
 from collections.abc import Mapping
@@ -14,14 +15,13 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from voidps.replica.layout import Array
 from voidps.torch.gradients import parameters_of
-from voidps.torch.tensors import Array, as_array, as_tensor
+from voidps.torch.tensors import as_array, as_tensor
 
 logger = logging.getLogger("voidps.torch")
 
 _OUTLINE = "outline"
-# The joiner's own scheduler sets these, and would apply its decay a second time to a peer's.
-_SCHEDULED = ("lr", "initial_lr")
 
 
 def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, Array]:
@@ -32,7 +32,10 @@ def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, A
         outline = {
             "kind": type(optimizer).__name__,
             "state": {name: _pack(value, arrays) for name, value in state.items()},
-            "numbers": [_numbers(group) for group in optimizer.param_groups],
+            "counters": {
+                _label(group, names): _counters(optimizer, group)
+                for group in optimizer.param_groups
+            },
         }
     except TypeError as error:
         logger.warning("a joiner starts without this optimizer's state, which holds %s", error)
@@ -40,7 +43,9 @@ def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, A
     return arrays | {_OUTLINE: np.frombuffer(json.dumps(outline).encode(), np.uint8)}
 
 
-def unpack_state(optimizer: Optimizer, arrays: Mapping[str, Array]) -> dict[str, Any]:
+def unpack_state(
+    optimizer: Optimizer, names: Mapping[Tensor, str], arrays: Mapping[str, Array]
+) -> dict[str, Any]:
     """Give `optimizer` its peer's group counters, and return each parameter's state by name."""
     if _OUTLINE not in arrays:
         return {}
@@ -48,8 +53,8 @@ def unpack_state(optimizer: Optimizer, arrays: Mapping[str, Array]) -> dict[str,
     if outline["kind"] != (kind := type(optimizer).__name__):
         logger.warning("this %s starts afresh: its peer's optimizer is %s", kind, outline["kind"])
         return {}
-    for group, numbers in zip(optimizer.param_groups, outline["numbers"], strict=False):
-        group.update({key: value for key, value in numbers.items() if key in group})
+    for group in optimizer.param_groups:
+        group.update(outline["counters"].get(_label(group, names), {}))
     return {name: _unpack(value, arrays) for name, value in outline["state"].items()}
 
 
@@ -65,9 +70,19 @@ def adopt_state(optimizer: Optimizer, names: Mapping[Tensor, str], states: dict[
         optimizer.load_state_dict(whole | {"state": whole["state"] | taken})
 
 
-def _numbers(group: Mapping[str, Any]) -> dict[str, float]:
-    """Some optimizers keep counters and estimates in their groups."""
-    return {k: v for k, v in group.items() if type(v) in (int, float) and k not in _SCHEDULED}
+def _label(group: Mapping[str, Any], names: Mapping[Tensor, str]) -> str:
+    return " ".join(sorted(names.get(parameter, "") for parameter in group["params"]))
+
+
+def _counters(optimizer: Optimizer, group: Mapping[str, Any]) -> dict[str, float]:
+    """Numbers that some optimizers keep in their groups, and that are no constructor's settings.
+
+    Settings stay the joiner's own: its scheduler would apply its decay again to a peer's rate.
+    """
+    kinds = [kind for kind in type(optimizer).__mro__ if issubclass(kind, Optimizer)]
+    settings = {name for kind in kinds for name in inspect.signature(kind).parameters} | {"lr"}
+    counters = {key: group[key] for key in optimizer.defaults.keys() - settings}
+    return {key: value for key, value in counters.items() if type(value) in (int, float)}
 
 
 def _laid_out_as(parameter: Tensor, value: Any) -> Any:

@@ -6,17 +6,15 @@ which `pull` fills before a call to the server and `push` writes back after it.
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from voidps.errors import ConfigurationError
 from voidps.node.tensor_file import dtype_named
-
-Array = NDArray[Any]
+from voidps.replica.layout import Array
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -33,6 +31,14 @@ def as_tensor(array: Array) -> Tensor:
     return torch.from_numpy(array.copy())
 
 
+def require_kinds(module: object, optimizer: object) -> None:
+    for given, kind in ((optimizer, Optimizer), (module, nn.Module)):
+        if not isinstance(given, kind):
+            raise ConfigurationError(
+                f"expected a PyTorch {kind.__name__} in the place of a {type(given).__name__}"
+            )
+
+
 def needs_staging(tensor: Tensor) -> bool:
     return tensor.device.type != "cpu"
 
@@ -47,6 +53,7 @@ class _Slot:
         self.staging: Tensor | None = None
         self._place: object = None
         self._version = self.tensor._version
+        self._staged_version: tuple[int, int] | None = None
 
     @property
     def tensor(self) -> Tensor:
@@ -64,6 +71,17 @@ class _Slot:
             or any(tie.may_change() for tie in self.ties)
         )
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the tensor has been written to, or replaced, since it was last staged."""
+        return self._staged_version != (self.tensor.data_ptr(), self.tensor._version)
+
+    def stage(self) -> None:
+        if self.staging is not None:
+            tensor = self.tensor
+            self.staging.copy_(tensor.detach())
+            self._staged_version = (tensor.data_ptr(), tensor._version)
+
     def rebind(self) -> Array | None:
         """The tensor's array, if it is not the one that was last returned."""
         tensor = self.tensor
@@ -76,7 +94,8 @@ class _Slot:
         if staged:
             self.staging = torch.empty(
                 tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
-            ).copy_(tensor.detach())
+            )
+            self.stage()
         try:
             return as_array(tensor if self.staging is None else self.staging)
         except TypeError:
@@ -90,6 +109,7 @@ class ModuleArrays:
 
     def __init__(self, module: nn.Module) -> None:
         self._slots = _untie(_slots_of(module))
+        self._module, self._layers = module, list(module.modules())
         self.params: dict[str, Array] = {}
         self.buffers = [s.name for s in self._slots if not isinstance(s.tensor, nn.Parameter)]
         self._frozen = {s.name: s for s in self._slots if isinstance(s.tensor, nn.Parameter)}
@@ -104,16 +124,22 @@ class ModuleArrays:
             names.setdefault(place.tensor, place.name)
         return names
 
-    def pull(self) -> bool:
-        """Make `params` show the module as it is now. True if `trainable` has grown."""
+    def pull(self, *, only_written: bool = False) -> bool:
+        """Make `params` show the module as it is now. True if `trainable` has grown.
+
+        With `only_written`, a staging buffer is kept unless PyTorch has seen its tensor change.
+        """
+        self._require_same_layers()
         thawed = [name for name, slot in self._frozen.items() if slot.may_change()]
         for name in thawed:
             self.trainable.append(self._frozen.pop(name).name)
         for slot in self._slots:
             if (array := slot.rebind()) is not None:
                 self.params[slot.name] = array
-            elif slot.staging is not None and slot.name not in self._frozen:
-                slot.staging.copy_(slot.tensor.detach())
+            elif slot.staging is not None:
+                is_live = not only_written and slot.name not in self._frozen
+                if is_live or slot.is_stale:
+                    slot.stage()
         return bool(thawed)
 
     def push(self) -> None:
@@ -122,10 +148,20 @@ class ModuleArrays:
             if slot.staging is not None:
                 slot.tensor.data.copy_(slot.staging)  # through .data, it counts as no write
 
+    def _require_same_layers(self) -> None:
+        """A layer may be wrapped later on, as by torch.compile, but not replaced by another."""
+        if (layers := list(self._module.modules())) == self._layers:
+            return
+        held = {*self._module.parameters(), *self._module.buffers()}
+        if gone := [slot.name for slot in self._slots if slot.tensor not in held]:
+            raise ConfigurationError(
+                f"{gone} left the module after it was wrapped, and their successors would not be "
+                "shared: replace layers before wrapping"
+            )
+        self._layers = layers
+
 
 def _slots_of(module: nn.Module) -> list[_Slot]:
-    if not isinstance(module, nn.Module):
-        raise ConfigurationError(f"expected a torch.nn.Module, not a {type(module).__name__}")
     if any(isinstance(m, nn.parallel.DistributedDataParallel) for m in module.modules()):
         raise ConfigurationError("voidps replaces DistributedDataParallel: pass the plain module")
     places = {
