@@ -60,7 +60,7 @@ def _watch(command):
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     for kibibytes in re.findall(r"VmHWM:\s*(\d+)", status):
                         peaks[role] = max(peaks.get(role, 0), round(int(kibibytes) * 1024 / 1e6))
-            time.sleep(0.1)
+            time.sleep(0.25)
         if launcher.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()}")
@@ -74,7 +74,8 @@ def memory(folder, arguments):
         job, corpus = Path(scratch, "job.yaml"), Path(scratch, "items.txt")
         write_lines(corpus, [f"item{i}" for i in np.random.default_rng(0).permutation(words)])
         options = {"corpus": corpus.name, "dimensions": dimensions, "min_count": 1, "epochs": 1}
-        job.write_text(json.dumps({"shards": shards, "drivers": {"cbow": options}}))
+        settings = {"shards": shards, "failure_timeout": 300}  # a busy machine is no failure
+        job.write_text(json.dumps(settings | {"drivers": {"cbow": options}}))
         seconds, peaks = _watch([*VOIDPS, "run", job])
     slices = 2 * words * dimensions * 4 / shards / 1e6
     print(f"peak MB {peaks}, in {seconds:.0f} s")
@@ -88,8 +89,8 @@ def length(folder, arguments):
         corpus = folder / f"copies-{copies}.txt"
         corpus.write_text(text * copies)
         settings = SETTINGS | {"epochs": 1, "min_count": 5 * copies, "shards": 1}
-        command = [*VOIDPS, "word2vec", corpus, "-o", folder / "copies.bin", *flags(settings)]
-        seconds, peaks = _watch(command)
+        command = [*VOIDPS, "word2vec", corpus, "--cbow", "-o", folder / "copies.bin"]
+        seconds, peaks = _watch(command + flags(settings))
         times.append(seconds)
         print(f"{2 * copies} M tokens: {seconds:.1f} s, peak MB {peaks}", flush=True)
     print(f"{times[1] / times[0]:.1f} times the time; the target is at most 11")

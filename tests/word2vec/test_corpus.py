@@ -169,6 +169,7 @@ def test_too_many_distinct_tokens_cost_only_the_rarest(tmp_path, monkeypatch, ca
         ("a.gz", gzip.compress(TEXT.encode())[:-9], {}, "a.gz cannot be read"),
         ("a.bz2", TEXT, {}, "a.bz2 cannot be read"),
         ("a.xz", TEXT, {}, "a.xz cannot be read"),
+        ("a.tar.gz", gzip.compress(b"a b"), {}, "a.tar.gz is an archive"),
         ("a.txt", "a a a", {}, "only one distinct word"),
         ("a.txt", "a b a b c", {"min_count": 5}, "--min-count. is 5.*none of the 3.*to 2 or less"),
         ("a.txt", "a\nb\na\n", {}, "no line has two words"),

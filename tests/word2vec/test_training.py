@@ -119,7 +119,11 @@ def test_vectors_are_served_by_word(corpus, shards):
             assert await vectors.nearest("b3", 1) == [("a0", pytest.approx(1))]
             await vectors.assign("a0", 0)
             assert {cosine for _, cosine in await vectors.nearest("a0")} == {0}
+            with pytest.raises(ConfigurationError, match="'a0' is not finite"):
+                await vectors.assign("a0", np.full(13, 1e99))
             for ask in (vectors.get_vector, vectors.nearest):
+                with pytest.raises(ConfigurationError, match="give one word"):
+                    await ask(["a1"])
                 with pytest.raises(DriverError, match="'zebra' is not among the 40 words"):
                     await ask("zebra")
 
@@ -196,6 +200,7 @@ def test_three_sentences_give_a_result(tmp_path):
         ({}, {"shards": 14}, "14 shards cannot share 13 dimensions"),
         ({"vectors": "absent/out.bin"}, {}, "cannot write the vectors"),
         ({"vectors": "corpus.txt"}, {}, "would overwrite the corpus"),
+        ({"corpus": ".", "vectors": "b.txt"}, {}, "is in the corpus's folder"),
         ({"init": "corpus.txt"}, {}, "record 1"),
     ],
 )
@@ -227,7 +232,7 @@ def test_a_damaged_record_late_in_init_leaves_the_earlier_vectors(corpus, tmp_pa
 def test_earlier_vectors_are_moved_aside_and_so_cannot_be_the_init(corpus, tmp_path):
     output = tmp_path / "run"
     earlier = run(configure(corpus, output=output)).table()
-    later = run(configure(corpus, options={"seed": 2}, output=output)).table()
+    run(configure(corpus, options={"seed": 2}, output=output))
     np.testing.assert_array_equal(load(output / "earlier" / "1" / "vectors.bin")[1], earlier)
     config = configure(corpus, options={"init": output / "vectors.bin"}, output=output)
     with pytest.raises(ConfigurationError, match="which a new run moves aside"):
@@ -242,6 +247,5 @@ def test_work_on_a_thread_gives_the_same_vectors_and_only_frames_are_updates(cor
 
 
 def test_a_folder_corpus_leaves_out_the_jobs_own_files(corpus):
-    options = {"vectors": corpus.parent / "out.bin"}
-    config = configure(corpus.parent, options=options, output=corpus.parent / "run")
+    config = configure(corpus.parent, output=corpus.parent / "run")
     np.testing.assert_array_equal(run(config).table(), run(config).table())

@@ -64,7 +64,7 @@ def test_the_usual_forms_load(tmp_path, name):
         ("a.txt", b"5 3\n" + as_text(), "ends after record 4; its header says 5"),
         ("a.txt", HEADER + as_binary(), "record 1.*must be named .bin"),
         ("a.bin", HEADER + as_binary()[:-5], "record 4: '17' has no whole vector"),
-        ("a.bin", HEADER + as_text(), "record"),
+        ("a.bin", b"2 3\na 0.5 0.2 -0.1\nb 0.5 0.2 -0.1\n", "record 1: its values are text"),
         ("a.bin.gz", FORMS["news.bin.gz"][:-12], "cannot be read"),
     ],
 )

@@ -81,6 +81,7 @@ class RestartPolicy:
         self._max_restarts = config.max_restarts
         self._patience = config.connect_timeout
         self._resume = resume
+        self._last_act = "writing a checkpoint" if config.output else "stopping the nodes"
         self._phase = _Phase.STARTING
         self._running: set[Node] = set()
         self._crashed: dict[Node, Exit] = {}  # workers that wait for the master's word
@@ -170,7 +171,7 @@ class RestartPolicy:
         if rewinding or MASTER not in self._running:
             return [*self._stop_all(Urgency.INSIST)]
         self.deadline = now + CHECKPOINT_SECONDS
-        said = Say("interrupted: writing a checkpoint; interrupt again to stop at once")
+        said = Say(f"interrupted: {self._last_act}; interrupt again to stop at once")
         return [said, Stop(MASTER, Urgency.ASK)]
 
     def deadline_passed(self) -> list[Action]:

@@ -39,7 +39,13 @@ def check_output(options: Word2VecOptions, config: VoidConfiguration) -> None:
         raise ConfigurationError(
             f"{setting('init')} is {path}, which a new run moves aside: choose another `output`"
         )
-    folder = path.resolve().parent
+    folder, corpus = path.resolve().parent, options.corpus.resolve()
+    in_output = config.output and folder.is_relative_to(config.output.resolve())
+    if folder.is_relative_to(corpus) and not (in_output and config.output != options.corpus):
+        raise ConfigurationError(
+            f"{path} is in the corpus's folder, whose files are all read as text: choose a place "
+            "outside it"
+        )
     if config.output and config.output.resolve().is_relative_to(folder) and not folder.exists():
         return  # the master makes it, and then checks again
     check_writable(path)

@@ -1,5 +1,6 @@
 """A word2vec job's vectors, by word."""
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from voidps.errors import ConfigurationError
@@ -26,12 +27,25 @@ class WordVectors:
         await self._trainer.work(self._node)
 
     async def get_vector(self, word: str) -> Floats:
-        return await self._node.get_vector("syn0", await self._node.request(RowRequest(word)))
+        return await self._node.get_vector("syn0", await self._row(word))
 
     async def assign(self, word: str, vector: ArrayLike) -> None:
-        await self._node.assign("syn0", vector, await self._node.request(RowRequest(word)))
+        with np.errstate(over="ignore"):
+            vector = np.asarray(vector, np.float32)
+        if not np.isfinite(vector).all():
+            raise ConfigurationError(f"the vector for {word!r} is not finite")
+        await self._node.assign("syn0", vector, await self._row(word))
 
     async def nearest(self, word: str, k: int = 10) -> list[tuple[str, float]]:
         """Up to `k` other words with their cosines, the closest first."""
-        pairs = await self._node.request(NearestRequest(word, k))
+        pairs = await self._node.request(NearestRequest(_checked(word), k))
         return [(other, cosine) for other, cosine in pairs]
+
+    async def _row(self, word: str) -> int:
+        return int(await self._node.request(RowRequest(_checked(word))))
+
+
+def _checked(word: object) -> str:
+    if not isinstance(word, str):
+        raise ConfigurationError(f"give one word, as a str, not a {type(word).__name__}")
+    return str(word)

@@ -7,11 +7,12 @@ from contextlib import closing
 from pathlib import Path
 
 from voidps.errors import ConfigurationError
-from voidps.word2vec.files import READ_ERRORS, open_file, reason
+from voidps.word2vec.files import READ_ERRORS, format_suffix, open_file, reason
 from voidps.word2vec.options import setting
 
 LONGEST_UNCUT_LINE = 1 << 20  # bytes; a longer one may be cut between two tokens
 
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar")
 _READ_CHARS = 1 << 18
 # The tokeniser knows only ASCII's blanks. These are Unicode's others, and the byte order mark.
 _OTHER_BLANKS = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff]")
@@ -80,6 +81,8 @@ class Corpus:
 
     def _pieces(self) -> Generator[bytes, None, None]:
         for path in self._files:
+            if format_suffix(path) in _ARCHIVES:
+                raise ConfigurationError(f"{path} is an archive: unpack it, and give the folder")
             advice = f"give its {setting('encoding')}"
             try:
                 with open_file(path, "r", encoding=self._encoding, newline=None) as file:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-READ_ERRORS = (OSError, EOFError, ImportError, zlib.error, lzma.LZMAError)
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 
 def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
@@ -14,7 +14,10 @@ def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
         return path.open(mode, **options)
     import smart_open  # it loads its HTTP and cloud clients, which takes 0.4 s
 
-    return cast(IO[Any], smart_open.open(path.absolute(), mode, **options))
+    try:
+        return cast(IO[Any], smart_open.open(path.absolute(), mode, **options))
+    except ImportError:
+        raise OSError("that compression needs an extra: pip install 'smart_open[zst]'") from None
 
 
 def format_suffix(path: Path) -> str:

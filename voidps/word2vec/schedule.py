@@ -62,6 +62,8 @@ class Schedule:
         pairs = float(vocabulary.counts @ self._chances) * reach * options.epochs
         full = FRAME_PAIRS * (2 if cbow else 1)
         most = min(max(len(vocabulary), 2 * full), 6 * full)
+        if options.hs and not cbow:  # every pair pulls on the top of the tree
+            full, most = full // 3, most // 3
         share = min(pairs / FEWEST_ROUNDS, most) / workers
         targets = options.negative + 1 + options.hs * math.log2(len(vocabulary))
         self.frames_in_flight = math.ceil(share / full)

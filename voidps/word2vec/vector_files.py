@@ -7,6 +7,7 @@ blanks separate fields.
 import codecs
 import itertools
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
@@ -22,6 +23,7 @@ from voidps.word2vec.options import setting
 
 _LONGEST_WORD = 1 << 20
 _READ_BYTES = 1 << 20
+_TEXT_NUMBERS = re.compile(rb"-?\d[-+.e\d ]+")
 
 Record = tuple[bytes, Floats]
 
@@ -138,6 +140,8 @@ def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[R
                     f"{_shown(word)} is no word: is this the binary format, of {dimensions} "
                     "dimensions?"
                 )
+            if size >= 12 and _TEXT_NUMBERS.fullmatch(held, space + 1, space + 1 + 12):
+                raise ValueError("its values are text, but the name .bin means the binary format")
             yield word, np.frombuffer(held, "<f4", dimensions, space + 1).copy()
             at = space + 1 + size
         elif len(held) - at < _LONGEST_WORD + size and (more := file.read(_READ_BYTES)):
