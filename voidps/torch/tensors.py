@@ -187,7 +187,7 @@ def _slots_of(module: nn.Module) -> list[_Slot]:
 
 
 def _check(name: str, tensor: Tensor) -> None:
-    if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+    if nn.parameter.is_lazy(tensor):
         raise ConfigurationError(f"{name!r} is lazy and has no shape yet: call the module once")
     if tensor.is_meta:
         raise ConfigurationError(f"{name!r} is on the meta device, so it has no values to share")
