@@ -36,16 +36,19 @@ def unshaped(repeats: int) -> None:
 
 
 def straggler(repeats: int) -> None:
-    jobs = {
-        "three workers alone": Job(VOIDPS, Fashion(workers=3), SLOW, 300),
-        "and one that sleeps": Job(VOIDPS, Fashion(), SLOW, 300, sleeper=0.1),
-    }
-    header(["100 Mbit/s", "Steps a second, mean of the three"])
-    rates = []
-    for name, outcomes in _in_turn(jobs, repeats).items():
-        rates.append(median(sum(1 / w.seconds_a_step for w in o.workers[:3]) / 3 for o in outcomes))
-        row(name, f"{rates[-1]:.1f}")
-    print(f"\nratio {rates[1] / rates[0]:.3f}, at least 0.9: {verdict(rates[1] >= 0.9 * rates[0])}")
+    """Where workers share cores, the sleeper costs the others CPU even with no communication."""
+    header(["100 Mbit/s", "Three alone", "With a sleeper", "Ratio, at least 0.9", ""])
+    for method in (VOIDPS, ALONE):
+        jobs = {
+            "three": Job(method, Fashion(workers=3), SLOW, 210),
+            "four": Job(method, Fashion(), SLOW, 210, sleeper=0.1),
+        }
+        three, four = (
+            median(1 / max(w.seconds_a_step for w in outcome.workers[:3]) for outcome in outcomes)
+            for outcomes in _in_turn(jobs, repeats).values()
+        )
+        rates = f"{three:.1f} steps/s", f"{four:.1f} steps/s"
+        row(method, *rates, f"{four / three:.2f}", verdict(four >= 0.9 * three))
 
 
 def master_traffic(repeats: int) -> None:
