@@ -49,9 +49,9 @@ def blocks(size: int, block: int = BLOCK) -> Iterator[slice]:
 
 def _sweep(array: Array, work: Callable[[slice], _Result]) -> list[_Result]:
     """Run `work` on each block. One core cannot use all of the memory's speed, so two may share."""
-    if array.nbytes < _TWO_THREADS_BYTES:
-        return [work(part) for part in blocks(array.size)]
     parts = list(blocks(array.size, 4 * BLOCK))
+    if array.nbytes < _TWO_THREADS_BYTES:
+        return [work(part) for part in parts]
     half = len(parts) // 2
     with ThreadPoolExecutor(1, "voidps-sweep") as helper:
         second = helper.submit(lambda: [work(part) for part in parts[half:]])
