@@ -43,7 +43,9 @@ def check(world):
         return
     for life in survivors:
         assert life.error is None, f"worker {life.rank} failed: {life.error}"
-    assert world.summary["outcome"] == "finished", world.summary["reason"]
+    if world.summary["outcome"] != "finished":
+        check_all_was_lost_and_said_so(world, survivors)
+        return
     model = load_file(world.config.output / "model.safetensors")["cells"]
     # It is None if a fault took the workers' last messages. The copies are compared here anyway.
     assert world.summary["identical"] is not False, "the master found copies that differ"
@@ -52,6 +54,14 @@ def check(world):
         assert life.final.tobytes() == model.tobytes(), f"worker {life.rank}'s copy differs"
     for life in world.lives:
         check_applied_once(world, life, model[life.number])
+
+
+def check_all_was_lost_and_said_so(world, survivors):
+    """If no worker answers a new master in time, a short job can end with nothing trained."""
+    assert world.summary["reason"] == "nothing was trained", world.summary["reason"]
+    for life in survivors:
+        assert not life.final.any(), f"worker {life.rank} holds a trained model"
+        assert not life.steps or (life.missed_a_recovery and life.reported_lost), "a silent loss"
 
 
 def check_applied_once(world, life, applied):

@@ -21,6 +21,11 @@ def test_the_guarantees_hold(batch):
         assert faults[name], f"no seed had any {name}"
 
 
+@pytest.mark.parametrize("seed", [1012, 1850])
+def test_a_job_that_lost_all_its_updates_fails(seed):
+    assert simulate(seed).summary["outcome"] == "failed"
+
+
 def test_a_seed_replays_exactly():
     first, second = simulate(7), simulate(7)
     assert first.network.counters == second.network.counters

@@ -137,6 +137,7 @@ class World:
         )
         try:
             async with server:
+                is_synced = True
                 while server.start_position[0] + life.steps < self.scenario.steps:
                     if server.should_stop:
                         break
@@ -145,11 +146,14 @@ class World:
                     params["ballast"] += self.scenario.mode != "threshold"
                     life.steps += 1
                     self._measure_worker(server.driver.side)
-                    await self._sync(server)
+                    is_synced = await self._sync(server)
                 # Residuals are averaged at the end, so the sum is exact only if there are none.
-                while self.scenario.mode == "threshold" and server.driver.side.unshared_steps:
+                while self.scenario.mode == "threshold" and (
+                    server.driver.side.unshared_steps or not is_synced
+                ):
                     await asyncio.sleep(self.scenario.step_seconds)
                     await server.sync()
+                    is_synced = True
                     if server.should_stop:
                         break
                 await server.finish()
@@ -161,11 +165,13 @@ class World:
         self._news.set()
 
     async def _sync(self, server):
-        """Now and then the caller loses patience, and steps on with its update still on its way."""
+        """Now and then the caller loses patience, perhaps before its step has been looked at."""
         patience = self._random.choice([None] * 7 + [self.scenario.delay])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(None if self.scenario.mode == "averaging" else patience):
                 await server.sync()
+            return True
+        return False
 
     async def _launcher(self):
         """Tells every master which scripts have exited."""
