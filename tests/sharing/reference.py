@@ -32,8 +32,8 @@ def bitmap_body(codes, size):
     return (digits.reshape(-1, 5) @ 3 ** np.arange(5)).astype(np.uint8).tobytes()
 
 
-def record(segment, count, form, body):
-    return struct.pack("<IIIB", segment, count, len(body), form) + body
+def record(segment, count, form, body, quantum=1.0):
+    return struct.pack("<IIIBd", segment, count, len(body), form, quantum) + body
 
 
 def message(signs, threshold):
@@ -43,21 +43,25 @@ def message(signs, threshold):
         part = np.asarray(signs[start : start + SEGMENT])
         if len(offsets := np.flatnonzero(part)):
             codes = (2 * offsets + (part[offsets] < 0)).astype(np.int32)
-            records.append(encoding.encode(segment, codes, len(signs)))
-    return SilentUpdatesMessage(threshold, np.frombuffer(b"".join(records), np.uint8))
+            records.append(encoding.encode(segment, codes, threshold, len(signs)))
+    return SilentUpdatesMessage(np.frombuffer(b"".join(records), np.uint8))
+
+
+def amounts_of(update, size):
+    amounts = np.zeros(size)
+    for found in encoding.records(update.payload, size) if update else ():
+        codes = found.codes()
+        amounts[found.segment * SEGMENT + codes // 2] = found.quantum * (1 - 2 * (codes & 1))
+    return amounts
 
 
 def signs_of(update, size):
-    signs = np.zeros(size, np.int8)
-    for found in encoding.records(update.payload, size) if update else ():
-        codes = found.codes()
-        signs[found.segment * SEGMENT + codes // 2] = 1 - 2 * (codes & 1)
-    return signs
+    return np.sign(amounts_of(update, size)).astype(np.int8)
 
 
 def expected_signs(local, shared, on_their_way, threshold):
     size, start, signs = sum(array.size for array in shared.values()), 0, []
-    sent = [signs_of(update, size) * update.quantum for update in on_their_way]
+    sent = [amounts_of(update, size) for update in on_their_way]
     for name, old in shared.items():
         residual = local[name].ravel() - old
         for amounts in sent:

@@ -74,7 +74,8 @@ def test_the_sample_leaves_out_what_is_on_its_way():
     w += np.random.default_rng(0).random(w.size)
     w[::10] += 10
     sent = accumulator.encode(shared, threshold=10)
-    assert accumulator.encode(shared, [sent]).quantum == pytest.approx(1.5, rel=0.01)
+    amounts = reference.amounts_of(accumulator.encode(shared, [sent]), w.size)
+    assert amounts.max() == pytest.approx(1.5, rel=0.01)
 
 
 def test_equal_residuals_do_not_flood_and_all_get_their_turn():
@@ -89,9 +90,50 @@ def test_a_few_changes_that_the_sample_misses_are_sent_at_their_own_size():
     w, accumulator, shared = zeros(2 * SEGMENT)
     assert accumulator.encode(shared) is None
     w[[5, 777_777, SEGMENT + 3]] = 1e-9, -3, 4
-    update = accumulator.encode(shared)
-    assert update.quantum == 3
-    assert np.flatnonzero(reference.signs_of(update, w.size)).tolist() == [777_777, SEGMENT + 3]
+    amounts = reference.amounts_of(accumulator.encode(shared), w.size)
+    assert {place: amounts[place] for place in np.flatnonzero(amounts)} == {
+        777_777: -3,
+        SEGMENT + 3: 3,
+    }
+
+
+def shares_by_segment(spreads, tail=0):
+    """How many times its share of the quanta each segment gets."""
+    w, accumulator, shared = zeros(len(spreads) * SEGMENT - tail)
+    w += np.random.default_rng(0).standard_normal(w.size, np.float32)
+    w *= np.repeat(np.float32(spreads), SEGMENT)[: w.size]
+    signs = reference.signs_of(accumulator.encode(shared, density=0.02), w.size)
+    return [np.mean(part != 0) / 0.02 for part in np.split(signs, range(0, w.size, SEGMENT)[1:])]
+
+
+def test_a_segment_that_moves_twice_as_far_does_not_starve_the_others():
+    # Under one threshold, the first would get 2.99 times its share, and the others 0.006.
+    first, *others = shares_by_segment([2, 1, 1])
+    assert first < 2 and min(others) > 0.5
+
+
+def test_a_segment_that_is_nearly_at_rest_leaves_its_quanta_to_the_others():
+    assert shares_by_segment([1, 1e-3]) == pytest.approx([2, 0], rel=0.25)
+
+
+def test_a_short_last_segment_goes_by_the_models_threshold():
+    assert shares_by_segment([1, 3], tail=SEGMENT - 5000)[1] > 15
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("size", [0.3, 1.1, 7.7])
+def test_ties_in_one_segment_neither_flood_nor_stall(dtype, size):
+    w, accumulator, shared = zeros(2 * SEGMENT, dtype)
+    w += 0.1
+    w[SEGMENT:] = size
+    assert count(accumulator.encode(shared), w.size) == pytest.approx(0.002 * w.size, rel=0.05)
+
+
+@pytest.mark.parametrize("size", [5e-324, 1e308])
+def test_the_extremes_of_float64_give_a_valid_update(size):
+    w, accumulator, shared = zeros(2 * SEGMENT, np.float64)
+    w[::3] = size
+    assert reference.amounts_of(accumulator.encode(shared), w.size).max() > 0
 
 
 def test_the_residual_of_a_worker_that_has_stopped_drains():
@@ -99,7 +141,7 @@ def test_the_residual_of_a_worker_that_has_stopped_drains():
     w += np.random.default_rng(0).normal(size=w.size)
     for _ in range(200):
         update = accumulator.encode(shared, density=0.05)
-        shared["w"] += reference.signs_of(update, w.size) * np.float32(update.quantum)
+        shared["w"] += reference.amounts_of(update, w.size).astype(np.float32)
     np.testing.assert_allclose(shared["w"], w, atol=1e-3)
 
 
@@ -180,6 +222,6 @@ def test_indices_beyond_two_to_the_31(tmp_path):
     move(update, space, np.ones(1), shared)
     np.testing.assert_array_equal(shared["tail"], params["tail"])
 
-    last = encoding.encode(record.segment, np.int32([2 * 4]), space.size)
-    move(SilentUpdatesMessage(3.0, np.frombuffer(last, np.uint8)), space, np.ones(1), shared)
+    last = encoding.encode(record.segment, np.int32([2 * 4]), 3.0, space.size)
+    move(SilentUpdatesMessage(np.frombuffer(last, np.uint8)), space, np.ones(1), shared)
     assert shared["big"][-2:].tolist() == [0, 3]

@@ -58,7 +58,7 @@ def test_what_was_sent_plus_the_residual_is_the_sum_of_the_steps(options):
         steps += (step := random.normal(size=1000))
         worker.a += step
         if update := worker.share():
-            sent += reference.signs_of(update, 1010) * update.quantum
+            sent += reference.amounts_of(update, 1010)
         while worker.on_their_way and random.random() < 0.5:
             worker.fold_own(workers=4)
     [part] = worker.driver.finish(worker)
@@ -174,10 +174,10 @@ TEN = np.ones(10, np.float32)
 @pytest.mark.parametrize(
     "update",
     [
-        *(SilentUpdatesMessage(size, GOOD) for size in (0.0, -1.0, np.nan, np.inf, 1e39)),
-        SilentUpdatesMessage(1.0, GOOD[:-1]),
-        SilentUpdatesMessage(1.0, GOOD.reshape(1, -1)),
-        SilentUpdatesMessage(1.0, reference.message(np.arange(2000) == 1010, 1.0).payload),
+        *(reference.message(np.eye(1010)[5], size) for size in (0.0, -1.0, np.nan, np.inf, 1e39)),
+        SilentUpdatesMessage(GOOD[:-1]),
+        SilentUpdatesMessage(GOOD.reshape(1, -1)),
+        reference.message(np.arange(2000) == 1010, 1.0),
         DenseUpdate({"a": TEN}),
         DenseUpdate({"c": TEN}),
         LeaverResidual({"b": TEN * np.nan}),
@@ -191,7 +191,7 @@ TEN = np.ones(10, np.float32)
 )
 def test_the_master_refuses_updates_that_do_not_fit(update):
     worker = Worker()
-    worker.driver.check(SilentUpdatesMessage(1.0, GOOD), worker.shared.layout)
+    worker.driver.check(SilentUpdatesMessage(GOOD), worker.shared.layout)
     with pytest.raises(ProtocolError):
         worker.driver.check(update, worker.shared.layout)
 

@@ -31,7 +31,7 @@ def decode(payload, size):
 @given(segments())
 def test_a_record_follows_the_documented_format_and_decodes_to_its_codes(segment):
     size, codes = segment
-    payload = encoding.encode(0, codes, size)
+    payload = encoding.encode(0, codes, 1.0, size)
     [(record, decoded)] = decode(payload, size)
     assert decoded.tolist() == codes.tolist()
     if record.form == encoding.BITMAP:
@@ -72,7 +72,7 @@ def test_any_bytes_give_quanta_in_range_or_a_protocol_error(body, count, form):
 @given(segments(), st.data())
 def test_a_damaged_record_gives_quanta_in_range_or_a_protocol_error(segment, data):
     size, codes = segment
-    payload = bytearray(encoding.encode(0, codes, size))
+    payload = bytearray(encoding.encode(0, codes, 1.0, size))
     payload[data.draw(st.integers(0, len(payload) - 1))] ^= data.draw(st.integers(1, 255))
     assert_sound_or_refused(bytes(payload), size)
 

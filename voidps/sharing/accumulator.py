@@ -14,15 +14,15 @@ from voidps.errors import ConfigurationError, NonFiniteUpdateError
 from voidps.replica.layout import Array
 from voidps.replica.model import LocalModel
 from voidps.sharing import encoding
+from voidps.sharing.encoding import MAX_QUANTUM
 from voidps.sharing.messages import SilentUpdatesMessage
 from voidps.sharing.space import SEGMENT, IndexSpace
+from voidps.sharing.thresholds import Sample, Thresholds
 
 MAX_ON_THEIR_WAY = 2
-MAX_THRESHOLD = float(np.finfo(np.float32).max)
-_OVERSHOOT = 1.5
-"""More progress in the same bytes. From 2 on, sending would no longer shrink a residual."""
 _HITS_IN_SAMPLE = 40
 _SAMPLE_SIZES = (1 << 12, 1 << 18)
+_LEAST_IN_SEGMENT = 512
 _TOO_FEW_TO_JUDGE = 16
 _NOTHING_SENT = (np.empty(0, np.int32), 0.0)
 
@@ -57,34 +57,32 @@ class GradientsAccumulator:
     ) -> SilentUpdatesMessage | None:
         """A quantum for each element whose residual reaches the threshold; None if none does.
 
-        Unless it is given, the threshold lets `density` of the trainable elements through, but not
-        much over half of those that have a residual. The quantum is the threshold, or half as much
-        again if the density holds elements back. Raises `NonFiniteUpdateError`.
+        Unless one is given, each segment has a threshold, and together they let `density` of the
+        trainable elements through, but not much over half of those that have a residual. A quantum
+        is its threshold, or half as much again if the density holds elements back.
+        Raises `NonFiniteUpdateError`.
         """
-        if not 0 < density <= 1 or not (threshold is None or 0 < threshold <= MAX_THRESHOLD):
+        if not 0 < density <= 1 or not (threshold is None or 0 < threshold <= MAX_QUANTUM):
             raise ConfigurationError("density must be in (0, 1], a threshold positive and finite")
         residual = self._residual(shared, on_their_way)
-        sizes, seen = self._sample(residual, density)
-        self.residual = _root_mean_square(sizes, seen)
-        share_of_ties = overshoot = 1.0
-        if threshold is None:
-            if len(sizes) < _TOO_FEW_TO_JUDGE:
-                sizes, seen = residual.all_sizes(), residual.space.covered
-            if not len(sizes):
+        sample = residual.sample(_stride(residual.space.covered, density), self._random)
+        self.residual = sample.root_mean_square
+        if threshold is None and sample.moved < _TOO_FEW_TO_JUDGE:
+            sample = residual.census()
+            if not sample.moved:
                 return None
-            wanted = math.ceil(density * seen)
-            threshold, share_of_ties = _quantile(sizes, wanted)
-            overshoot = _OVERSHOOT if 2 * wanted < len(sizes) else 1.0
+        cut = (
+            Thresholds.for_density(sample, density) if threshold is None else Thresholds(threshold)
+        )
         records = []
-        for segment, codes, sizes in residual.find(threshold):
-            if share_of_ties < 1:
-                codes = codes[(sizes > threshold) | self._draw(len(codes), share_of_ties)]
+        for segment, codes, sizes in residual.find(cut):
+            if cut.share_of_ties < 1:
+                is_drawn = self._draw(len(codes), cut.share_of_ties)
+                codes = codes[cut.is_clear(segment, sizes) | is_drawn]
             if len(codes):
-                records.append(encoding.encode(segment, codes, residual.space.size))
-        if not records:
-            return None
-        quantum = min(overshoot * threshold, MAX_THRESHOLD)
-        return SilentUpdatesMessage(quantum, np.frombuffer(b"".join(records), np.uint8))
+                quantum = cut.quantum(segment)
+                records.append(encoding.encode(segment, codes, quantum, residual.space.size))
+        return SilentUpdatesMessage(np.frombuffer(b"".join(records), np.uint8)) if records else None
 
     def require_finite(self, shared: Mapping[str, Array]) -> None:
         """Raise `NonFiniteUpdateError` if a trainable weight has newly become NaN or infinite."""
@@ -92,7 +90,7 @@ class GradientsAccumulator:
 
         space = self._trainable_space()
         if not kernels.all_finite(space.pieces, space.addresses(self.local.weights)):
-            for _ in self._residual(shared, ()).find(math.inf):
+            for _ in self._residual(shared, ()).find(Thresholds(math.inf)):
                 pass
 
     @cached_property
@@ -112,14 +110,6 @@ class GradientsAccumulator:
             self._trainable = self.local.trainable
             self._space = IndexSpace(self.local.layout, self._trainable)
         return self._space
-
-    def _sample(self, residual: "_Residual", density: float) -> tuple[Array, int]:
-        """The sizes in a sample that are neither zero nor non-finite, and the sample's size."""
-        least, most = _SAMPLE_SIZES
-        wanted = int(min(max(_HITS_IN_SAMPLE / density, least), most))
-        stride = min(max(residual.space.covered // wanted, 1), SEGMENT)
-        sizes = residual.sample(stride, self._random)
-        return sizes[(sizes > 0) & (sizes < math.inf)], len(sizes)
 
     def _draw(self, count: int, share: float) -> Array:
         """An evenly spread mask that is true for `share` of its places."""
@@ -143,18 +133,18 @@ class _Residual:
         self._local, self._shared = space.addresses(local), space.addresses(shared)
         self._codes, self._sizes = scratch
         self._sent = [
-            ({r.segment: r for r in encoding.records(u.payload, space.size)}, float(u.quantum))
-            for u in on_their_way
+            {record.segment: record for record in encoding.records(update.payload, space.size)}
+            for update in on_their_way
         ]
 
-    def find(self, threshold: float) -> Iterator[tuple[int, Array, Array]]:
+    def find(self, cut: Thresholds) -> Iterator[tuple[int, Array, Array]]:
         """Each segment's codes and sizes, in arrays that the next segment overwrites."""
         from voidps.sharing import kernels
 
         for segment, rows in self.space.rows.items():
             older, newer = self._sent_in(segment)
             found = kernels.find(
-                *self._tables(rows), float(threshold), older, newer, self._codes, self._sizes
+                *self._tables(rows), cut.threshold(segment), older, newer, self._codes, self._sizes
             )
             if found < 0:
                 name = self.space.name_at(segment, -1 - found)
@@ -163,41 +153,36 @@ class _Residual:
                 )
             yield segment, self._codes[:found], self._sizes[:found]
 
-    def all_sizes(self) -> Array:
-        """Every size that is not zero. It is for when there are few."""
-        return np.concatenate([np.empty(0), *(sizes.copy() for _, _, sizes in self.find(0.0))])
+    def census(self) -> Sample:
+        """Every element. It is for when few have moved."""
+        found = {segment: sizes.copy() for segment, _, sizes in self.find(Thresholds(0.0))}
+        return Sample(found, self.space.covered, stride=1)
 
-    def sample(self, stride: int, random: np.random.Generator) -> Array:
+    def sample(self, stride: int, random: np.random.Generator) -> Sample:
         from voidps.sharing import kernels
 
-        sizes = np.empty(self.space.covered // stride + kernels.RUN * len(self.space.rows))
         seeds = random.integers(1 << 32, size=len(self.space.rows)).tolist()
-        taken = 0
+        found, seen = {}, 0
         for (segment, rows), seed in zip(self.space.rows.items(), seeds, strict=True):
             older, newer = self._sent_in(segment)
-            taken += kernels.sample(
-                *self._tables(rows), stride, seed, older, newer, self._codes, sizes[taken:]
+            taken = kernels.sample(
+                *self._tables(rows), stride, seed, older, newer, self._codes, self._sizes
             )
-        return np.abs(sizes[:taken], out=sizes[:taken])
+            sizes = np.abs(self._sizes[:taken])
+            found[segment] = np.minimum(sizes[(sizes > 0) & (sizes < math.inf)], MAX_QUANTUM)
+            seen += taken
+        return Sample(found, seen, stride)
 
     def _tables(self, rows: slice) -> tuple[Array, Array, Array]:
         return self.space.pieces[rows], self._local[rows], self._shared[rows]
 
     def _sent_in(self, segment: int) -> list[tuple[Array, float]]:
-        sent = [(found[segment].codes(), size) for found, size in self._sent if segment in found]
+        records = (found[segment] for found in self._sent if segment in found)
+        sent = [(record.codes(), record.quantum) for record in records]
         return sent + [_NOTHING_SENT] * (MAX_ON_THEIR_WAY - len(sent))
 
 
-def _quantile(sizes: Array, wanted: int) -> tuple[float, float]:
-    """The size that `wanted` of `sizes` reach, and which share of its equals they include.
-
-    It is never below the median, or tiny quanta would leave the large residuals waiting.
-    """
-    rank = min(wanted, (len(sizes) + 1) // 2)
-    threshold = float(np.partition(sizes, -rank)[-rank])
-    above, equal = np.count_nonzero(sizes > threshold), np.count_nonzero(sizes == threshold)
-    return min(threshold, MAX_THRESHOLD), min(float((wanted - above) / equal), 1.0)
-
-
-def _root_mean_square(sizes: Array, count: int) -> float:
-    return math.sqrt(np.square(np.minimum(sizes, MAX_THRESHOLD)).sum() / max(count, 1))
+def _stride(elements: int, density: float) -> int:
+    least, most = _SAMPLE_SIZES
+    wanted = int(min(max(_HITS_IN_SAMPLE / density, least), most))
+    return min(max(elements // wanted, 1), SEGMENT // _LEAST_IN_SEGMENT)

@@ -13,7 +13,7 @@ from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
 from voidps.replica.ledger import Ledger, Member
 from voidps.replica.model import SharedModel
 from voidps.sharing import encoding
-from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, MAX_THRESHOLD, GradientsAccumulator
+from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, GradientsAccumulator
 from voidps.sharing.messages import (
     DenseUpdate,
     LeaverResidual,
@@ -143,8 +143,6 @@ class SilentTrainingDriver(ReplicaDriver):
         elif isinstance(update, ResidualPart):
             check_part(update, space)
         elif isinstance(update, SilentUpdatesMessage) and not self._is_lossless:
-            if not 0 < update.quantum <= MAX_THRESHOLD:
-                raise ProtocolError(f"an update's quantum, {update.quantum}, is out of range")
             for record in encoding.records(update.payload, space.size):
                 record.codes()
         else:

@@ -2,7 +2,8 @@
 
 It holds a record for each segment that has quanta, in rising order: a header, then a body in the
 smaller of two forms. The header is little-endian: the segment's number, the number of quanta and
-the body's length in bytes as uint32, then a byte that is the Golomb-Rice parameter or `BITMAP`.
+the body's length in bytes as uint32, a byte that is the Golomb-Rice parameter or `BITMAP`, and the
+size of the quanta as float64.
 """
 
 import struct
@@ -16,8 +17,9 @@ from voidps.replica.layout import Array
 from voidps.sharing.space import SEGMENT
 
 BITMAP = 255
+MAX_QUANTUM = float(np.finfo(np.float32).max)
 MAX_RICE_PARAMETER = 20
-_HEADER = struct.Struct("<IIIB")
+_HEADER = struct.Struct("<IIIBd")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Record:
     """Elements in the segment."""
     count: int
     form: int
+    quantum: float
     body: Array
 
     def codes(self) -> Array:
@@ -43,7 +46,7 @@ class Record:
         return codes
 
 
-def encode(segment: int, codes: Array, model_size: int) -> bytes:
+def encode(segment: int, codes: Array, quantum: float, model_size: int) -> bytes:
     """The record for one segment's sorted int32 codes, of which there is at least one."""
     from voidps.sharing import packing
 
@@ -56,7 +59,7 @@ def encode(segment: int, codes: Array, model_size: int) -> bytes:
         packing.pack_bitmap(codes, body)
     else:
         packing.pack_rice(codes, k, body)
-    return _HEADER.pack(segment, len(codes), length, k) + body[:length].data
+    return _HEADER.pack(segment, len(codes), length, k, quantum) + body[:length].data
 
 
 def records(payload: Array, model_size: int) -> Iterator[Record]:
@@ -71,7 +74,7 @@ def records(payload: Array, model_size: int) -> Iterator[Record]:
         start = position + _HEADER.size
         if start > len(payload):
             raise ProtocolError("an update's payload ends inside a header")
-        segment, count, length, form = _HEADER.unpack_from(payload.data, position)
+        segment, count, length, form, quantum = _HEADER.unpack_from(payload.data, position)
         position, size = start + length, _segment_size(segment, model_size)
         if segment <= previous or size <= 0:
             raise ProtocolError(f"an update's segment {segment} is out of order or past the model")
@@ -79,8 +82,10 @@ def records(payload: Array, model_size: int) -> Iterator[Record]:
             raise ProtocolError(f"an update's segment {segment} claims more than it holds")
         if MAX_RICE_PARAMETER < form < BITMAP:
             raise ProtocolError(f"an update's segment {segment} has the unknown form {form}")
+        if not 0 < quantum <= MAX_QUANTUM:
+            raise ProtocolError(f"an update's quantum, {quantum}, is out of range")
         previous = segment
-        yield Record(segment, size, count, form, payload[start:position])
+        yield Record(segment, size, count, form, quantum, payload[start:position])
 
 
 def _segment_size(segment: int, model_size: int) -> int:

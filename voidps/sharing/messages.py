@@ -11,9 +11,8 @@ from voidps.replica.layout import Arrays
 
 @dataclass(frozen=True)
 class SilentUpdatesMessage(Update):
-    """Plus or minus `quantum`, at the places that `payload` encodes."""
+    """Quanta, whose places, signs and sizes `payload` encodes."""
 
-    quantum: float
     payload: NDArray[np.uint8]
 
 

@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from voidps.config import DriverOptions
-from voidps.sharing.accumulator import MAX_THRESHOLD
+from voidps.sharing.encoding import MAX_QUANTUM
 from voidps.sharing.step_function import StepFunction
 
 DEFAULT_DENSITY = 0.002
@@ -17,7 +17,7 @@ _MAX_INTERVAL = 4
 class SharingOptions(DriverOptions):
     compression: Literal["threshold", "none"] = "threshold"
     density: float = Field(DEFAULT_DENSITY, gt=0, le=1)
-    threshold: float | None = Field(None, gt=0, le=MAX_THRESHOLD)
+    threshold: float | None = Field(None, gt=0, le=MAX_QUANTUM)
     scale: StepFunction = StepFunction.AUTO
     max_staleness: int | None = Field(None, ge=0)
 

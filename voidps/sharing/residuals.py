@@ -24,11 +24,12 @@ def residual_parts(
     on_their_way: Sequence[SilentUpdatesMessage],
 ) -> Iterator[ResidualPart]:
     sent = [
-        ({r.segment: r for r in encoding.records(update.payload, space.size)}, update.quantum)
+        {record.segment: record for record in encoding.records(update.payload, space.size)}
         for update in on_their_way
     ]
     for segment in space.rows:
-        quanta = [(found[segment].codes(), size) for found, size in sent if segment in found]
+        records = (found[segment] for found in sent if segment in found)
+        quanta = [(record.codes(), record.quantum) for record in records]
         changes = {}
         for name, place, offset in space.slices(segment):
             change = dense.zeros((place.stop - place.start,), shared[name].dtype)

@@ -74,7 +74,6 @@ def move(
     """Add the quanta to one model or two, each times `scales[its heat]`, or else `scales[0]`."""
     from voidps.sharing import kernels
 
-    steps = scales * update.quantum
     here, there = space.addresses(first), space.addresses(second) if second else _NOWHERE
     for record in encoding.records(update.payload, space.size):
         rows, start = space.rows[record.segment], record.segment * SEGMENT
@@ -83,7 +82,7 @@ def move(
             here[rows],
             there[rows],
             record.codes(),
-            steps,
+            scales * record.quantum,
             heat[start : start + SEGMENT],
             _QUANTUM_HEAT,
         )
