@@ -10,6 +10,7 @@ import time
 import numpy as np
 
 from voidps.sharing.accumulator import GradientsAccumulator
+from voidps.sharing.encoding import records
 from voidps.sharing.space import IndexSpace
 from voidps.sharing.step_function import StepFunction, move
 
@@ -45,14 +46,14 @@ def main() -> None:
     space = IndexSpace(accumulator.local.layout)
     copies = [split(start.copy(), args.tensors) for _ in range(2)]
     state = StepFunction.AUTO.new_state(space.layout)
-    move(first, space, np.ones(1), *copies)
+    move(records(first.payload, space.size), space, np.ones(1), *copies)
     actions = {
         "np.add, in place": lambda: np.add(start, step, out=start),
         "encode": lambda: accumulator.encode(shared),
         "encode, one update on its way": lambda: accumulator.encode(shared, [first]),
         "check only, two on their way": lambda: accumulator.require_finite(shared),
         "fold on a worker, one of 4": lambda: StepFunction.AUTO.step(
-            second, space, *copies, state, 4
+            records(second.payload, space.size), space, *copies, state, 4
         ),
     }
     rounds = [[seconds(action) for action in actions.values()] for _ in range(REPEATS)]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.sharing import reference
 from voidps.errors import ConfigurationError, NonFiniteUpdateError
-from voidps.sharing import GradientsAccumulator, SilentUpdatesMessage, encoding
+from voidps.sharing import GradientsAccumulator, encoding
 from voidps.sharing.space import SEGMENT, IndexSpace
 from voidps.sharing.step_function import move
 
@@ -219,9 +219,9 @@ def test_indices_beyond_two_to_the_31(tmp_path):
     space = IndexSpace(accumulator.local.layout)
     [record] = encoding.records(update.payload, space.size)
     assert record.segment * SEGMENT + int(record.codes()[0]) // 2 == len(params["big"]) + 42
-    move(update, space, np.ones(1), shared)
+    move([record], space, np.ones(1), shared)
     np.testing.assert_array_equal(shared["tail"], params["tail"])
 
     last = encoding.encode(record.segment, np.int32([2 * 4]), 3.0, space.size)
-    move(SilentUpdatesMessage(np.frombuffer(last, np.uint8)), space, np.ones(1), shared)
+    move(encoding.records(np.frombuffer(last, np.uint8), space.size), space, np.ones(1), shared)
     assert shared["big"][-2:].tolist() == [0, 3]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.sharing import reference
-from voidps.sharing import StepFunction
+from voidps.sharing import StepFunction, encoding
 from voidps.sharing.space import SEGMENT, IndexSpace
 
 
@@ -15,8 +15,8 @@ class Copy:
 
     def fold(self, signs, threshold, workers):
         before = reference.joined(self.model.weights)
-        update = reference.message(signs, threshold)
-        self.function.step(update, self.space, self.model.weights, self.local, self.state, workers)
+        records = encoding.records(reference.message(signs, threshold).payload, self.space.size)
+        self.function.step(records, self.space, self.model.weights, self.local, self.state, workers)
         return reference.joined(self.model.weights) - before
 
 

@@ -1,7 +1,7 @@
 """One node's copy of the job: the shared model and the ledger, at one position in the log."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import xxhash
@@ -57,7 +57,7 @@ class Copy:
     def fold(self, entry: Entry, algorithm: Algorithm, local: Arrays | None = None) -> None:
         """Take the next entry in. `local` weights, if given, move as far as the shared ones."""
         self.ledger.apply(entry)
-        self.position = replace(self.position, index=self.position.index + 1)
+        self.position = Position(*self.position.reign, self.position.index + 1)
         if not isinstance(entry, Submission | Publication):
             return
         shared = self.shared

@@ -86,15 +86,17 @@ class SilentTrainingDriver(ReplicaDriver):
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         if isinstance(update, SilentUpdatesMessage):
             space = self._space or IndexSpace(_layout_of(weights))
-            move(update, space, np.array([float(factor)]), weights)
+            records = encoding.records(update.payload, space.size)
+            move(records, space, np.array([float(factor)]), weights)
         elif isinstance(update, DenseUpdate | MeanResidual):
             dense.add(weights, update.changes, factor)
 
     def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
         if isinstance(update, SilentUpdatesMessage):
             space = self._space_of(shared.layout)
-            self.step_function.step(update, space, shared.weights, local, shared.state, workers)
-            forms = {record.form for record in encoding.records(update.payload, space.size)}
+            records = list(encoding.records(update.payload, space.size))
+            self.step_function.step(records, space, shared.weights, local, shared.state, workers)
+            forms = {record.form for record in records}
             self.dense_counter += encoding.BITMAP in forms
             self.sparse_counter += encoding.BITMAP not in forms
             return

@@ -22,7 +22,7 @@ MAX_RICE_PARAMETER = 20
 _HEADER = struct.Struct("<IIIBd")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Record:
     segment: int
     size: int

@@ -3,14 +3,13 @@
 import enum
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
-from voidps.sharing import encoding
-from voidps.sharing.messages import SilentUpdatesMessage
+from voidps.sharing.encoding import Record
 from voidps.sharing.space import SEGMENT, IndexSpace
 
 HEAT, TURN = "heat", "turn"
@@ -48,7 +47,7 @@ class StepFunction(enum.StrEnum):
 
     def step(
         self,
-        update: SilentUpdatesMessage,
+        records: Iterable[Record],
         space: IndexSpace,
         shared: Arrays,
         local: Arrays | None,
@@ -57,14 +56,14 @@ class StepFunction(enum.StrEnum):
     ) -> None:
         """Move `shared`, and `local` if given, by the scaled quanta."""
         if self is StepFunction.AUTO and workers > 1:
-            move(update, space, _scales_by_heat(workers), shared, local, state[HEAT])
+            move(records, space, _scales_by_heat(workers), shared, local, state[HEAT])
             _fade_in_turn(state[HEAT], state[TURN], workers)
         else:
-            move(update, space, np.array([self.scale(workers)]), shared, local)
+            move(records, space, np.array([self.scale(workers)]), shared, local)
 
 
 def move(
-    update: SilentUpdatesMessage,
+    records: Iterable[Record],
     space: IndexSpace,
     scales: Array,
     first: Mapping[str, Array],
@@ -75,7 +74,7 @@ def move(
     from voidps.sharing import kernels
 
     here, there = space.addresses(first), space.addresses(second) if second else _NOWHERE
-    for record in encoding.records(update.payload, space.size):
+    for record in records:
         rows, start = space.rows[record.segment], record.segment * SEGMENT
         kernels.apply(
             space.pieces[rows],

@@ -103,14 +103,16 @@ def _read_header(header: Buffer) -> Any:
 
 def message_bytes(message: object) -> int:
     """About how much a message holds, for the budget of a queue."""
+    if type(message) is int:
+        return 8
+    if isinstance(message, (str, bytes, bytearray)):
+        return len(message) + 4
     if isinstance(message, np.ndarray):
         return message.nbytes + 16
-    if isinstance(message, str | bytes | bytearray):
-        return len(message) + 4
-    if isinstance(message, list | tuple):
+    if fields := getattr(message, "__dataclass_fields__", None):
+        return sum([message_bytes(getattr(message, name, None)) for name in fields]) + 16
+    if isinstance(message, (list, tuple)):
         return sum(map(message_bytes, message)) + 4
     if isinstance(message, dict):
         return sum(map(message_bytes, message.items())) + 4
-    if fields := getattr(message, "__dataclass_fields__", None):
-        return sum(message_bytes(getattr(message, name, None)) for name in fields) + 16
     return 8
