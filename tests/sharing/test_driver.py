@@ -18,10 +18,11 @@ from voidps.sharing.space import SEGMENT
 
 
 class Worker(SimpleNamespace):
-    def __init__(self, size=1000, dtype=np.float32, **options):
+    def __init__(self, size=1000, dtype=np.float32, workers=8, **options):
         params = {"a": np.zeros(size, dtype), "b": np.zeros(10, dtype)}
         super().__init__(rank=0, steps=0, unshared_steps=0, lead=0, on_their_way=[], **params)
         self.unshared_seconds = 0.0
+        self.ledger = Ledger({str(rank): Member(str(rank), rank) for rank in range(workers)})
         self.driver = SilentTrainingDriver(**options)
         self.local, self.shared = LocalModel(params), reference.shared_copy(params)
         self.shared.state = self.driver.new_state(self.shared.layout)
@@ -87,6 +88,11 @@ def test_the_density_starts_ten_times_higher_and_settles_after_thirty_steps():
     [
         ({}, 0, 0, [32, 36]),
         ({}, 1, 0, [31, 35]),
+        ({"workers": 100}, 1, 0, [31, 35]),
+        ({"workers": 6}, 0, 0, [35]),
+        ({"workers": 4}, 1, 0, [31]),
+        ({"workers": 1}, 6, 0, [34]),
+        ({"workers": 4, "density": 0.004}, 0, 0, [32, 36]),
         ({"density": 0.004}, 0, 0, [32, 34, 36]),
         ({}, 0, 1, [31, 32, 33, 34, 35, 36]),
         ({"max_staleness": 9}, 0, 0, [31, 32, 33, 34, 35, 36]),

@@ -125,8 +125,11 @@ class SilentTrainingDriver(ReplicaDriver):
             return True
         if self._is_lossless:
             return bool(work.on_their_way)
-        limit = max(self.options.interval_at(work.steps) + _MAX_STEPS_OVERDUE, _MAX_UNSHARED_STEPS)
-        return self._is_full(work) and work.unshared_steps >= limit
+        if not work.on_their_way:
+            return False
+        interval = self._interval(work)
+        limit = max(interval + _MAX_STEPS_OVERDUE, _MAX_UNSHARED_STEPS)
+        return _is_full(work, interval) and work.unshared_steps >= limit
 
     def finish(self, work: Work) -> Iterable[Update]:
         if self._is_lossless:
@@ -179,17 +182,15 @@ class SilentTrainingDriver(ReplicaDriver):
             return 1 / workers
         return self.step_function.scale(workers)
 
-    def _is_full(self, work: Work) -> bool:
-        """Two updates of several steps each would leave the others too far behind."""
-        is_batching = self.options.interval_at(work.steps) > 1
-        return len(work.on_their_way) >= (1 if is_batching else MAX_ON_THEIR_WAY)
+    def _interval(self, work: Work) -> int:
+        return self.options.interval_at(work.steps, len(work.ledger.live))
 
     def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
         if self.accumulator is None or self.accumulator.local is not work.local:
             self.accumulator = GradientsAccumulator(work.local, seed=work.rank)
         self._space_of(work.shared.layout)
-        interval = self.options.interval_at(work.steps)
-        if self._is_full(work) or not _is_due(work, interval):
+        interval = self._interval(work)
+        if _is_full(work, interval) or not _is_due(work, interval):
             self.accumulator.require_finite(work.shared.weights)
             return None
         return self.accumulator.encode(
@@ -211,6 +212,11 @@ class SilentTrainingDriver(ReplicaDriver):
             for name, change in changes.items()
             if any(change[part].any() for part in dense.blocks(change.size))
         }
+
+
+def _is_full(work: Work, interval: int) -> bool:
+    """Two updates of several steps each would leave the others too far behind."""
+    return len(work.on_their_way) >= (1 if interval > 1 else MAX_ON_THEIR_WAY)
 
 
 def _is_due(work: Work, interval: int) -> bool:

@@ -11,7 +11,8 @@ from voidps.sharing.step_function import StepFunction
 DEFAULT_DENSITY = 0.002
 _WARM_UP_STEPS = 30
 _WARM_UP_FACTOR = 10
-_MAX_INTERVAL = 4
+_INTERVALS = (4, 8)
+_STEPS_HELD_BY_ALL = 32
 
 
 class SharingOptions(DriverOptions):
@@ -32,8 +33,14 @@ class SharingOptions(DriverOptions):
         left = max(1 - (step - 1) / _WARM_UP_STEPS, 0)
         return min(self.density * float(_WARM_UP_FACTOR**left), 1.0)
 
-    def interval_at(self, step: int) -> int:
-        """How many steps' quanta go in one update. A message costs more CPU than its quanta do."""
+    def interval_at(self, step: int, workers: int) -> int:
+        """How many steps' quanta go in one update.
+
+        A message costs more CPU than its quanta do, but lateness hurts more the more workers there
+        are. A higher density makes the message worth its cost sooner.
+        """
         if step <= _WARM_UP_STEPS or self.threshold is not None or self.max_staleness is not None:
             return 1
-        return min(max(int(_MAX_INTERVAL * DEFAULT_DENSITY / self.density), 1), _MAX_INTERVAL)
+        shortest, longest = _INTERVALS
+        interval = min(max(_STEPS_HELD_BY_ALL // max(workers, 1), shortest), longest)
+        return max(int(interval * min(DEFAULT_DENSITY / self.density, 1)), 1)
