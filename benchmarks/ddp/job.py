@@ -29,6 +29,8 @@ from voidps.torch import DistributedOptimizer
 VOIDPS, DDP, POWERSGD, ALONE = "voidps", "DDP", "PowerSGD rank 4", "no communication"
 WARM_UP = 10
 _FORK = multiprocessing.get_context("fork")
+# Freeing a process group can hang on one of gloo's threads, so it ends with its process.
+_NEVER_FREED: list[nn.Module] = []
 
 
 @dataclass(frozen=True)
@@ -213,9 +215,9 @@ def _distributed(
         os.environ["GLOO_SOCKET_IFNAME"] = host.interface
         store = (shared.folder / "store").as_uri()
         dist.init_process_group("gloo", store, rank=rank, world_size=job.workload.workers)
-        yield _ddp(model, compress=job.method == POWERSGD), optimizer
+        _NEVER_FREED.append(_ddp(model, compress=job.method == POWERSGD))
+        yield _NEVER_FREED[-1], optimizer
         dist.barrier()
-        dist.destroy_process_group()
 
 
 def _ddp(model: nn.Module, *, compress: bool) -> nn.Module:
