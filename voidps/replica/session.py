@@ -70,7 +70,7 @@ class Session:
         async with self._call():
             await self._run(step)
             if trainee.is_in_call:
-                await self._fold_until(lambda: not trainee.must_wait)
+                await self._fold_until(lambda: not trainee.must_wait, closes_call=True)
 
     async def leave(self) -> None:
         async with self._call():
@@ -138,7 +138,9 @@ class Session:
                 self._step_began = self._context.now()
             self._driver.observation.notify()
 
-    async def _fold_until(self, condition: Callable[[], object]) -> None:
+    async def _fold_until(
+        self, condition: Callable[[], object], *, closes_call: bool = False
+    ) -> None:
         trainee, context = self.trainee, self._context
         patience = context.configuration.failure_timeout
         reminder = context.now() + patience
@@ -147,7 +149,9 @@ class Session:
             if not trainee.is_in_call:
                 trainee.open_call()
             trainee.absorb()
-            return condition()
+            if (is_met := condition()) and closes_call:
+                trainee.close_call()  # left to `_call`, it would cost a task and turns of the loop
+            return is_met
 
         while not await self._run(fold):
             # Left to pile up during a long wait, the notes would keep every update alive.
