@@ -129,6 +129,20 @@ def test_ties_in_one_segment_neither_flood_nor_stall(dtype, size):
     assert count(accumulator.encode(shared), w.size) == pytest.approx(0.002 * w.size, rel=0.05)
 
 
+@pytest.mark.parametrize("size", [0.1, 0.7])
+def test_ties_across_segments_do_not_flood(size):
+    w, accumulator, shared = zeros(int(6.3 * SEGMENT), np.float64)
+    w += size
+    assert count(accumulator.encode(shared), w.size) == pytest.approx(0.002 * w.size, rel=0.05)
+
+
+def test_equal_steps_that_rounding_tells_apart_do_not_flood():
+    params = {"w": 0.02 * np.random.default_rng(0).standard_normal(12 * SEGMENT, np.float32)}
+    shared, size = reference.shared_copy(params).weights, params["w"].size
+    params["w"] += 0.01
+    assert count(GradientsAccumulator(params).encode(shared), size) < 1.3 * 0.002 * size
+
+
 @pytest.mark.parametrize("size", [5e-324, 1e308])
 def test_the_extremes_of_float64_give_a_valid_update(size):
     w, accumulator, shared = zeros(2 * SEGMENT, np.float64)

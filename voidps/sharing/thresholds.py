@@ -2,6 +2,9 @@
 
 Each segment's threshold follows its own typical residual. Under one threshold for the whole model,
 a part that drifts steadily, as a language model's output layer does, takes most of the quanta.
+
+The kernel compares sizes in their own precision, and this module compares them divided by a level.
+The two must agree on ties, so levels are either equal or far more than a rounding error apart.
 """
 
 import math
@@ -20,6 +23,7 @@ _OVERSHOOT = 1.5
 _PRIOR_ELEMENTS = SEGMENT // 8
 """The whole model's mean counts as this many of each segment's residuals, so that a segment that is
 short, mostly still or nearly at rest stays near the common threshold."""
+_LEVELS_AN_OCTAVE = 64
 _JUST_UNDER = 1 - 2**-50
 
 
@@ -47,7 +51,7 @@ class Sample:
         sums = {segment: float(sizes.sum()) for segment, sizes in self.sizes.items()}
         mean, prior = sum(sums.values()) / self.moved, _PRIOR_ELEMENTS / self.stride
         return {
-            segment: (sums[segment] / mean + prior) / (len(sizes) + prior)
+            segment: _on_grid((sums[segment] / mean + prior) / (len(sizes) + prior))
             for segment, sizes in self.sizes.items()
         }
 
@@ -63,7 +67,7 @@ class Thresholds:
 
     @classmethod
     def for_density(cls, sample: Sample, density: float) -> Self:
-        """It is never below the median, or tiny quanta would leave the large residuals waiting."""
+        """`common` is at least the median, or tiny quanta would keep large residuals waiting."""
         levels, wanted = sample.levels(), math.ceil(density * sample.seen)
         sizes = np.concatenate(
             [s / levels.get(segment, 1.0) for segment, s in sample.sizes.items()]
@@ -92,3 +96,7 @@ class Thresholds:
         """Which of the sizes that reach the threshold are no ties."""
         mask: Array = sizes / self.levels.get(segment, 1.0) > self.common
         return mask
+
+
+def _on_grid(level: float) -> float:
+    return math.exp2(round(math.log2(level) * _LEVELS_AN_OCTAVE) / _LEVELS_AN_OCTAVE)
