@@ -83,8 +83,8 @@ def memory(folder, arguments):
 
 
 def length(folder, arguments):
-    """The same two million tokens once and ten times over, with the same vocabulary."""
-    text, times = _first_lines(folder, 2000), []
+    """The dictionaries once and ten times over, with the same vocabulary."""
+    text, times = dictionary_corpus(folder).read_text(), []
     for copies in (1, 10):
         corpus = folder / f"copies-{copies}.txt"
         corpus.write_text(text * copies)
@@ -92,5 +92,5 @@ def length(folder, arguments):
         command = [*VOIDPS, "word2vec", corpus, "--cbow", "-o", folder / "copies.bin"]
         seconds, peaks = _watch(command + flags(settings))
         times.append(seconds)
-        print(f"{2 * copies} M tokens: {seconds:.1f} s, peak MB {peaks}", flush=True)
+        print(f"the corpus times {copies}: {seconds:.1f} s, peak MB {peaks}", flush=True)
     print(f"{times[1] / times[0]:.1f} times the time; the target is at most 11")
