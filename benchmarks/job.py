@@ -24,7 +24,8 @@ def run_job(settings, work, *arguments, master=serve):
     ):
         addresses = manager.Queue()
         nodes = [pool.submit(_node, master, settings | {"master": "127.0.0.1:0"}, addresses.put)]
-        settings = settings | {"master": addresses.get(timeout=120)}
+        nodes[0].add_done_callback(lambda _: addresses.put(None))
+        settings = settings | {"master": addresses.get(timeout=120) or nodes[0].result()}
         for rank in range(workers):
             nodes.append(pool.submit(_node, work, settings | {"rank": rank}, *arguments))
         done, waiting = wait(nodes, return_when=FIRST_EXCEPTION)

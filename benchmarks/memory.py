@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks.job import run_job, serve
 from voidps.blocking import ModelParameterServer
 from voidps.sharing import GradientsAccumulator, StepFunction
+from voidps.sharing.encoding import records
 from voidps.sharing.space import IndexSpace
 
 TENSORS = 100
@@ -33,7 +34,8 @@ def load_kernels():
     accumulator = GradientsAccumulator(params)
     space = IndexSpace(accumulator.local.layout)
     state = StepFunction.AUTO.new_state(space.layout)
-    StepFunction.AUTO.step(accumulator.encode(shared), space, shared, None, state, WORKERS)
+    quanta = records(accumulator.encode(shared).payload, space.size)
+    StepFunction.AUTO.step(quanta, space, shared, None, state, WORKERS)
 
 
 def peak_resident():
