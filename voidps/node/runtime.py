@@ -165,6 +165,8 @@ class Runtime:
         timeout: float | None = None,
         pulse: Pulse | None = None,
     ) -> bool:
+        if condition():
+            return True
         await (pulse or self.hook_pulse).until(lambda: condition() or self.failure, timeout)
         if condition():
             return True

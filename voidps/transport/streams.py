@@ -20,6 +20,7 @@ WINDOW_BYTES = 16 << 20
 
 _FRAME_COST = 256  # what Python needs to hold even an empty frame
 _SMALL_BYTES = 1 << 16
+_WHOLE_BYTES = 1 << 15
 
 
 class Outbox:
@@ -123,6 +124,8 @@ class Inbox:
 
     def feed(self, payload: Buffer) -> None:
         data = memoryview(payload)
+        if self.received == self._message_start and self._take_whole(data):
+            return
         while data:
             gap = self._gap
             if len(data) < len(gap):
@@ -143,6 +146,30 @@ class Inbox:
     def discard_unfinished(self) -> None:
         self._parser.close()
         self._gap = memoryview(b"")
+
+    def _take_whole(self, data: memoryview) -> bool:
+        """A short cut past the parser, for a packet that is exactly one small message."""
+        if not 4 <= len(data) < _WHOLE_BYTES or not self._gap:
+            return False
+        count = int.from_bytes(data[:4], "little")
+        if (start := 4 + 8 * count) > len(data):
+            return False
+        sizes = struct.unpack_from(f"<{count}Q", data, 4)
+        if start + (total := sum(sizes)) != len(data):
+            return False
+        frames = []
+        for size in sizes:
+            frames.append(memoryview(bytearray(data[start : start + size])))
+            start += size
+        self._hold(frames, total)
+        self.received = self._message_start = self.received + len(data)
+        self._known_end = self.received + 4
+        return True
+
+    def _hold(self, frames: list[memoryview], total: int) -> None:
+        cost = total + (len(frames) + 1) * _FRAME_COST
+        self._messages.append((frames, cost))
+        self.held_bytes += cost
 
     def _parse(self) -> Generator[memoryview, None, None]:
         """Yields each buffer in turn, and goes on when `feed` has filled it."""
@@ -170,9 +197,7 @@ class Inbox:
             frames.append(_allocate(size))
             if size:
                 yield frames[-1]
-        cost = total + (count + 1) * _FRAME_COST
-        self._messages.append((frames, cost))
-        self.held_bytes += cost
+        self._hold(frames, total)
 
 
 def _allocate(size: int) -> memoryview:

@@ -247,6 +247,7 @@ class Message(Shape):
     """A message under its name: the declared class itself, or any registered subclass."""
 
     _ID, _TASK = Scalar(str), Scalar(int)
+    _FORMS = ((str, list, str, int), (str, list))
 
     def __init__(self, declared: Record | None = None) -> None:
         self.declared = declared
@@ -270,13 +271,10 @@ class Message(Shape):
         return packed
 
     def unpack(self, raw: Any, walk: Walk) -> Any:
-        match raw:
-            case [str(name), fields]:
-                ids = {}
-            case [str(name), fields, str(originator), task] if type(task) is int:
-                ids = {"originator_id": originator, "task_id": task}
-            case _:
-                raise Mismatch.expected("a message", raw)
+        if type(raw) is not list or tuple(map(type, raw[:5])) not in self._FORMS:
+            raise Mismatch.expected("a message", raw)
+        name, fields = raw[:2]
+        ids = {"originator_id": raw[2], "task_id": raw[3]} if len(raw) > 2 else {}
         record = self._record(name, walk)
         if not issubclass(record.kind, self.base):
             raise Mismatch(f"expected {self.base.__name__}, got {name}")
