@@ -11,13 +11,22 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-GUIDES = ["README.md", "docs/getting-started.md", "docs/writing-a-driver.md", "docs/embedding.md"]
+GUIDES = [
+    "README.md",
+    "docs/getting-started.md",
+    "docs/gradient-sharing.md",
+    "docs/word2vec.md",
+    "docs/writing-a-driver.md",
+    "docs/embedding.md",
+]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("guide", GUIDES)
 def test_a_guide_can_be_followed(guide, tmp_path):
     """A block that opens with a file's name is saved. Other whole programs and commands are run."""
+    words = ["king", *(f"word{number}" for number in range(40))]
+    (tmp_path / "corpus.txt").write_text(f"{' '.join(words)}\n" * 20)
     commands = []
     for language, code in BLOCK.findall((ROOT / guide).read_text()):
         if named := re.match(r"# (\S+\.(py|yaml))\n", code):
