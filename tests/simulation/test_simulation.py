@@ -4,6 +4,7 @@ import pytest
 
 from tests.simulation.checks import Violation, simulate
 from tests.simulation.planted import BUGS
+from tests.simulation.scenario import Fault, Scenario
 
 SEEDS_IN_A_BATCH = 100
 
@@ -24,6 +25,12 @@ def test_the_guarantees_hold(batch):
 @pytest.mark.parametrize("seed", [1012, 1850])
 def test_a_job_that_lost_all_its_updates_fails(seed):
     assert simulate(seed).summary["outcome"] == "failed"
+
+
+def test_a_successor_that_reaches_the_door_with_its_dead_predecessor_gets_the_rank():
+    restart = Fault(at=0.019, kind="kill", rank=2, lasts=0.07)
+    world = simulate(Scenario(5893, "lossless", 4, 4, 0.2, 2048, 1, 0.001, 1e9, (restart,)))
+    assert [life.steps for life in world.lives if life.rank == 2] == [0, 4]
 
 
 def test_a_seed_replays_exactly():

@@ -1,7 +1,9 @@
 """The master's door: who may join, as what, and the record of them that outlives the master."""
 
 import asyncio
+import contextlib
 import logging
+from collections.abc import AsyncIterator
 
 from voidps.errors import HandshakeError, PeerLostError
 from voidps.node import handshake, output
@@ -51,13 +53,10 @@ class Admission:
             await self._welcome(self._shards.admit(hello, link.address), link, hello)
             return
         await runtime.wait(lambda: self.is_open, pulse=runtime.job_pulse)
-        if hello.rank is not None:
-            await self._outwait_holder(hello.rank)
-        elif not hello.is_observer:
+        if hello.rank is None and not hello.is_observer:
             # Which ranks are free is known only once the earlier members are back or given up on.
             await runtime.wait(lambda: self.membership.is_gathered, pulse=runtime.job_pulse)
-        async with self.doorway:
-            await runtime.board.detach(hello.node, "it dialled again")
+        async with self._turn_at_the_door(hello):
             rank = None if hello.is_observer else self.membership.choose_rank(hello.rank)
             peer = Peer(hello.node, NodeRole.WORKER, rank, link.address)
             for driver in runtime.drivers:
@@ -107,18 +106,38 @@ class Admission:
             except OSError as error:
                 logger.warning("cannot write %s: %s", path, error.strerror)
 
-    async def _outwait_holder(self, rank: int) -> None:
-        """A restarted worker may be here before its predecessor is missed. See which is alive.
+    @contextlib.asynccontextmanager
+    async def _turn_at_the_door(self, hello: Hello) -> AsyncIterator[None]:
+        """Hold the doorway, once the rank that is asked for is free or its holder is seen alive.
 
-        What the predecessor sent before it died may still arrive, so one sign of life is too few.
+        A restarted worker may be here before its predecessor is missed, or even admitted.
         """
+        alive = None
+        while True:
+            async with self.doorway:
+                await self._runtime.board.detach(hello.node, "it dialled again")
+                holder = None if hello.rank is None else self.membership.holder(hello.rank)
+                if holder is None or holder == alive:
+                    yield
+                    return
+            alive = holder if await self._is_alive(holder) else None
+
+    async def _is_alive(self, worker: str) -> bool:
+        """What a worker sent before it died may still arrive, so one sign of life is too few."""
         runtime, since, signs = self._runtime, now(), 0
         pause = runtime.config.failure_timeout / _PROBES
-        while signs < 2 and (holder := self.membership.holder(rank)) is not None:
-            channel = runtime.board.channels.get(holder)
+
+        def is_gone() -> bool:
+            seat = self.membership.seat_of(worker)
+            return seat is None or not seat.is_linked
+
+        while signs < 2:
+            channel = runtime.board.channels.get(worker)
             if channel is not None and channel.link.silence < now() - since - pause:
                 since, signs = now(), signs + 1
-            await runtime.wait(lambda: not self.membership.holder(rank), pause, runtime.job_pulse)
+            if await runtime.wait(is_gone, pause, runtime.job_pulse):
+                return False
+        return True
 
     async def _welcome(self, peer: Peer, link: Link, hello: Hello) -> None:
         runtime = self._runtime
