@@ -36,7 +36,7 @@ async def test_the_others_go_on_without_a_dead_worker(fault):
     async with Cluster(drivers=EXACT, workers=2) as cluster, pair(cluster) as (dead, alive):
         await add_ones(dead, 2)
         getattr(cluster.network, fault)("worker-0")
-        await dead.__aexit__(asyncio.CancelledError, None, None)
+        await dead.__aexit__(asyncio.CancelledError, asyncio.CancelledError(), None)
         await add_ones(alive, 3)
         await alive.finish()
         assert set(alive.params["w"]) == {5}
