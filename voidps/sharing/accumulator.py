@@ -132,10 +132,7 @@ class _Residual:
         self.space = space
         self._local, self._shared = space.addresses(local), space.addresses(shared)
         self._codes, self._sizes = scratch
-        self._sent = [
-            {record.segment: record for record in encoding.records(update.payload, space.size)}
-            for update in on_their_way
-        ]
+        self._sent = encoding.QuantaBySegment((u.payload for u in on_their_way), space.size)
 
     def find(self, cut: Thresholds) -> Iterator[tuple[int, Array, Array]]:
         """Each segment's codes and sizes, in arrays that the next segment overwrites."""
@@ -177,8 +174,7 @@ class _Residual:
         return self.space.pieces[rows], self._local[rows], self._shared[rows]
 
     def _sent_in(self, segment: int) -> list[tuple[Array, float]]:
-        records = (found[segment] for found in self._sent if segment in found)
-        sent = [(record.codes(), record.quantum) for record in records]
+        sent = self._sent.within(segment)
         return sent + [_NOTHING_SENT] * (MAX_ON_THEIR_WAY - len(sent))
 
 

@@ -125,8 +125,6 @@ class SilentTrainingDriver(ReplicaDriver):
             return True
         if self._is_lossless:
             return bool(work.on_their_way)
-        if not work.on_their_way:
-            return False
         interval = self._interval(work)
         limit = max(interval + _MAX_STEPS_OVERDUE, _MAX_UNSHARED_STEPS)
         return _is_full(work, interval) and work.unshared_steps >= limit

@@ -7,7 +7,7 @@ size of the quanta as float64.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,6 +86,21 @@ def records(payload: Array, model_size: int) -> Iterator[Record]:
             raise ProtocolError(f"an update's quantum, {quantum}, is out of range")
         previous = segment
         yield Record(segment, size, count, form, quantum, payload[start:position])
+
+
+class QuantaBySegment:
+    """Several updates' quanta, decoded one segment at a time."""
+
+    def __init__(self, payloads: Iterable[Array], model_size: int) -> None:
+        self._updates = [
+            {record.segment: record for record in records(payload, model_size)}
+            for payload in payloads
+        ]
+
+    def within(self, segment: int) -> list[tuple[Array, float]]:
+        """The codes and the quantum of each update that has any there, in order."""
+        found = (update[segment] for update in self._updates if segment in update)
+        return [(record.codes(), record.quantum) for record in found]
 
 
 def _segment_size(segment: int, model_size: int) -> int:

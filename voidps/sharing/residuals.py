@@ -23,13 +23,9 @@ def residual_parts(
     shared: Mapping[str, Array],
     on_their_way: Sequence[SilentUpdatesMessage],
 ) -> Iterator[ResidualPart]:
-    sent = [
-        {record.segment: record for record in encoding.records(update.payload, space.size)}
-        for update in on_their_way
-    ]
+    sent = encoding.QuantaBySegment((update.payload for update in on_their_way), space.size)
     for segment in space.rows:
-        records = (found[segment] for found in sent if segment in found)
-        quanta = [(record.codes(), record.quantum) for record in records]
+        quanta = sent.within(segment)
         changes = {}
         for name, place, offset in space.slices(segment):
             change = dense.zeros((place.stop - place.start,), shared[name].dtype)
