@@ -15,8 +15,7 @@ from typing import Any, Self, SupportsFloat, TypeVar
 from voidps import training
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.replica import AppliedUpdate, ReplicaDriver
-from voidps.replica.layout import Array, Arrays
+from voidps.replica import AppliedUpdate, Array, Arrays, ReplicaDriver
 from voidps.replica.state_exchange import StateProvider
 from voidps.transport import Transport
 

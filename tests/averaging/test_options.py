@@ -4,7 +4,7 @@ import pytest
 from voidps import ConfigurationError, ProtocolError, VoidConfiguration
 from voidps.averaging import Arithmetic, AveragingDriver, Momentum, OuterNesterov, WeightedByData
 from voidps.averaging.messages import Contribution, RoundMean
-from voidps.replica.layout import Layout
+from voidps.replica import Layout
 
 
 def options_of(tmp_path, line):

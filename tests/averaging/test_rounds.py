@@ -2,7 +2,7 @@ import numpy as np
 
 from voidps.averaging.messages import Contribution
 from voidps.averaging.rounds import Round, RoundSum
-from voidps.replica.ledger import Member
+from voidps.replica import Member
 from voidps.wire import VoidMessage
 
 A, B, C = (Member(name, rank) for rank, name in enumerate("abc"))

@@ -4,8 +4,7 @@ import struct
 
 import numpy as np
 
-from voidps.replica.layout import Layout
-from voidps.replica.model import SharedModel
+from voidps.replica import Layout, SharedModel
 from voidps.sharing import SilentUpdatesMessage, encoding
 from voidps.sharing.space import SEGMENT
 

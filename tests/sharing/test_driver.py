@@ -9,9 +9,7 @@ import pytest
 
 from tests.sharing import reference
 from voidps.errors import ConfigurationError, NonFiniteUpdateError, ProtocolError
-from voidps.replica.algorithm import Occasion, Verdict
-from voidps.replica.ledger import Ledger, Member
-from voidps.replica.model import LocalModel
+from voidps.replica import Ledger, LocalModel, Member, Occasion, Verdict
 from voidps.sharing import SilentTrainingDriver, SilentUpdatesMessage
 from voidps.sharing.messages import DenseUpdate, LeaverResidual, MeanResidual, ResidualPart
 from voidps.sharing.space import SEGMENT
@@ -223,8 +221,8 @@ def test_bad_options_are_named(options, named):
 def test_options_and_lossless_sharing_do_not_load_numba():
     script = """
 import sys, types, numpy as np
-from voidps.replica.algorithm import Occasion
-from voidps.replica.model import LocalModel, SharedModel
+from voidps.replica import Occasion
+from voidps.replica import LocalModel, SharedModel
 from voidps.sharing import SilentTrainingDriver
 SilentTrainingDriver(density=0.1)
 driver, local = SilentTrainingDriver(compression="none"), LocalModel({"w": np.ones(3)})

@@ -17,7 +17,7 @@ import numpy as np
 from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, REJOIN_TIMEOUT
 from voidps import ModelParameterServer, NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
-from voidps.node.concurrency import Crew
+from voidps.node.concurrency import Background
 from voidps.replica.protocol import Append, entry_size
 from voidps.testing import MemoryNetwork
 
@@ -70,15 +70,15 @@ class World:
         self._down = set()
 
     async def run(self):
-        offload = Crew.offload
+        offload = Background.offload
 
-        async def slow_offload(crew, *call):
+        async def slow_offload(background, *call):
             """Threads and disks take time, and other things happen meanwhile."""
             if self._random.random() < 0.3:
                 await asyncio.sleep(self._random.uniform(0, 0.05))
-            return await offload(crew, *call)
+            return await offload(background, *call)
 
-        with mock.patch.object(Crew, "offload", slow_offload):
+        with mock.patch.object(Background, "offload", slow_offload):
             await self._run()
 
     async def _run(self):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from voidps.averaging.strategies import Strategy, as_strategy
 from voidps.averaging.tensor import AveragedTensor
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Array
+from voidps.replica import Array
 
 
 class ParameterAverager:

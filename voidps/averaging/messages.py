@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from voidps.replica.entries import Update
-from voidps.replica.layout import Arrays
+from voidps.replica import Arrays, Update
 
 
 @dataclass(frozen=True)

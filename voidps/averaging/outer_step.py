@@ -3,7 +3,7 @@
 import numpy as np
 
 from voidps.averaging.strategies import Strategy
-from voidps.replica.layout import Array
+from voidps.replica import Array
 
 _LARGEST_BFLOAT16 = (2 - 2**-7) * 2.0**127  # ml_dtypes knows it too, but is slow to import
 

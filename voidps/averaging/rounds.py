@@ -14,10 +14,8 @@ from typing import Any
 import numpy as np
 
 from voidps.averaging.messages import Contribution
-from voidps.node.clipboard import VoidAggregation
-from voidps.replica import dense
-from voidps.replica.layout import Arrays
-from voidps.replica.ledger import Member
+from voidps.node import VoidAggregation
+from voidps.replica import Arrays, Member, dense
 from voidps.wire import VoidMessage
 
 

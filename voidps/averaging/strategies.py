@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal
 
 from voidps.config.problems import unknown_key
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Array
+from voidps.replica import Array
 
 Weighting = Literal["equal", "samples", "seconds", "total_samples"]
 

@@ -10,8 +10,8 @@ import numpy as np
 from voidps.averaging.outer_step import largest, outer_step
 from voidps.averaging.strategies import Strategy
 from voidps.errors import ConfigurationError
+from voidps.replica import Array
 from voidps.replica.dense import BLOCK, blocks
-from voidps.replica.layout import Array
 
 
 class AveragedTensor:

@@ -102,7 +102,7 @@ class Admission:
             )
             path = runtime.config.output / output.RUN
             try:
-                await runtime.crew.offload(output.write_atomically, path, record.to_json())
+                await runtime.background.offload(output.write_atomically, path, record.to_json())
             except OSError as error:
                 logger.warning("cannot write %s: %s", path, error.strerror)
 
@@ -175,4 +175,4 @@ class Admission:
             if not cleanly and self.expects_work:
                 logger.warning("%s; going on without it", error)
             if cleanly:
-                self._runtime.crew.spawn(self.save_record())
+                self._runtime.background.spawn(self.save_record())

@@ -79,7 +79,9 @@ class Node(ABC):
                 try:
                     await self._init(driver)
                     if checkpoint is not None:
-                        await runtime.crew.offload(self.state.restore_driver, driver, checkpoint)
+                        await runtime.background.offload(
+                            self.state.restore_driver, driver, checkpoint
+                        )
                 except Exception as error:
                     culprit = f"starting {type(driver).__name__}"
                     raise as_void_error(error, DriverError, culprit)  # noqa: B904
@@ -99,7 +101,7 @@ class Node(ABC):
             self.requests.warn_of_slow_shards(now())
             # In a task of its own, so that a long hook does not keep the reports from going out.
             if runtime.shard_index is not None and (expiring is None or expiring.done()):
-                expiring = runtime.crew.spawn(self._expire_tasks())
+                expiring = runtime.background.spawn(self._expire_tasks())
             await self.each_second()
 
     async def _expire_tasks(self) -> None:

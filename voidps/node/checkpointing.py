@@ -48,7 +48,7 @@ class NodeState:
         return CheckpointFiles(runtime.config.output, runtime.run, name)
 
     async def sound_numbers(self) -> list[int]:
-        offload, files = self._runtime.crew.offload, self.files
+        offload, files = self._runtime.background.offload, self.files
         if files is None:
             return []
         committed = await offload(files.committed_numbers)
@@ -59,7 +59,7 @@ class NodeState:
         if number is None or self.files is None:
             return None
         runtime = self._runtime
-        checkpoint = await runtime.crew.offload(self.files.open, number)
+        checkpoint = await runtime.background.offload(self.files.open, number)
         if checkpoint.data["shards"] != runtime.config.shards:
             raise runtime.config.error_at(
                 "shards", cause=f"must stay {checkpoint.data['shards']} for the run to be resumed"
@@ -77,7 +77,7 @@ class NodeState:
 
     async def capture(self, number: int) -> "Capture":
         async with self._runtime.turn:
-            return await self._runtime.crew.offload(self._capture, number)
+            return await self._runtime.background.offload(self._capture, number)
 
     def _capture(self, number: int) -> "Capture":
         runtime, storage = self._runtime, self._runtime.storage
@@ -139,7 +139,7 @@ class ShardCheckpoints:
         runtime.on_lost.append(lambda peer, _: tasks.proceed() if peer.role in master else None)
 
     def _spawn(self, work: Any) -> None:
-        self._runtime.crew.spawn(work)
+        self._runtime.background.spawn(work)
 
     async def _pause(self, master: Peer) -> None:
         if master.id in self._runtime.peers:
@@ -154,11 +154,13 @@ class ShardCheckpoints:
                 capture = await self._state.capture(save.number)
             finally:
                 runtime.send([master.id], Captured())
-            await runtime.crew.offload(capture.commit)
+            await runtime.background.offload(capture.commit)
         except Exception as error:  # a full disk, or a driver's save_state
             problem = f"{runtime.me}: {error}"
         if files := self._state.files:
-            await runtime.crew.offload(files.prune, (*save.keep, save.number, *self._state.damaged))
+            await runtime.background.offload(
+                files.prune, (*save.keep, save.number, *self._state.damaged)
+            )
         runtime.send([master.id], Saved(problem))
 
 
@@ -185,7 +187,7 @@ class MasterCheckpoints:
             await runtime.wait(lambda: self._tasks.is_idle)
             if files is None:
                 return
-            number = max(await runtime.crew.offload(files.numbers), default=0) + 1
+            number = max(await runtime.background.offload(files.numbers), default=0) + 1
             self._tell(Save(number, tuple(self.kept)))
             try:
                 capture = await self._state.capture(number)
@@ -196,7 +198,7 @@ class MasterCheckpoints:
             self._tell(Proceed())
             self._tasks.proceed()
         await self._ask(None, Saved)
-        await runtime.crew.offload(self._conclude, files, number, capture)
+        await runtime.background.offload(self._conclude, files, number, capture)
 
     def _conclude(self, files: CheckpointFiles, number: int, capture: Capture | None) -> None:
         try:

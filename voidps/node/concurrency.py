@@ -56,7 +56,7 @@ class Pulse:
         return bool(condition())
 
 
-class Crew:
+class Background:
     """A node's tasks and threads. None outlives `close`."""
 
     def __init__(self, on_error: Callable[[VoidError], None]) -> None:

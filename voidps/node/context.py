@@ -112,7 +112,7 @@ class DriverContext:
 
     async def offload(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Run work of more than about 20 ms on a thread. The hook still counts as running."""
-        return await self._runtime.crew.offload(function, *args)
+        return await self._runtime.background.offload(function, *args)
 
     def exclusive(self) -> AbstractAsyncContextManager[None]:
         """Outside hooks: `async with` this to touch the driver's state as a hook would."""
@@ -139,4 +139,4 @@ class DriverContext:
         self._runtime.job_pulse.notify()
 
     def _fire(self) -> None:
-        self._runtime.crew.spawn(self._runtime.call(self._driver, "on_timer"))
+        self._runtime.background.spawn(self._runtime.call(self._driver, "on_timer"))

@@ -118,7 +118,7 @@ class Dialler(Node):
         if peer.role is NodeRole.MASTER:
             self.master = None
             if self.needs_master:
-                self._rejoining = self.runtime.crew.spawn(self._rejoin(peer, error))
+                self._rejoining = self.runtime.background.spawn(self._rejoin(peer, error))
 
     async def _rejoin(self, lost: Peer, cause: PeerLostError) -> None:
         logger.warning("%s; dialling again", cause)

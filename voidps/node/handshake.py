@@ -29,7 +29,7 @@ async def listen(runtime: Runtime, address: Address) -> Address:
     """Bind, unless that would open an unprotected node to the network. Gives the real port."""
     config = runtime.config
     is_protected = may_go_public(config)
-    is_loopback = await runtime.crew.offload(address.is_loopback)
+    is_loopback = await runtime.background.offload(address.is_loopback)
     if not is_loopback and not is_protected:
         raise config.error_at(
             "bind" if config.bind else "master",
@@ -74,7 +74,7 @@ async def serve(
             await link.close()
 
     while True:
-        runtime.crew.spawn(greet(await runtime.transport.accept()))
+        runtime.background.spawn(greet(await runtime.transport.accept()))
 
 
 async def dial(transport: Transport, whom: str, address: str, timeout: float) -> Link:

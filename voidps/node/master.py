@@ -59,17 +59,17 @@ class MasterNode(Node):
         public = Address.parse(config.master)
         bound = await handshake.listen(runtime, Address.parse(config.bind or config.master))
         self.address = str(Address(public.host, public.port or bound.port))
-        self._recovered = await runtime.crew.offload(self._open_output)
+        self._recovered = await runtime.background.offload(self._open_output)
         record = self._recovered or output.RunRecord(runtime.transport.new_id(), generation=0)
         runtime.run, runtime.generation = record.run, record.generation + 1
         if self._recovered:
             self._membership.recover(record.seats, record.is_started)
             self._membership.is_closed = self._door.is_sealed = record.is_sealed
         await self._door.save_record()
-        runtime.crew.spawn(handshake.serve(runtime, self._admit))
+        runtime.background.spawn(handshake.serve(runtime, self._admit))
         if not config.shards:
             await self._prepare()
-        runtime.crew.spawn(self._conduct())
+        runtime.background.spawn(self._conduct())
 
     def _open_output(self) -> output.RunRecord | None:
         folder = self.runtime.config.output
@@ -188,7 +188,7 @@ class MasterNode(Node):
             if self._may_checkpoint:
                 runtime.wants_checkpoint = False
                 if runtime.config.output and membership.seats:
-                    self._checkpointing = runtime.crew.spawn(self._checkpoints.write())
+                    self._checkpointing = runtime.background.spawn(self._checkpoints.write())
                     self._checkpointing.add_done_callback(lambda _: runtime.job_pulse.notify())
             deadline = membership.deadline
             timeout = min(next_checkpoint, deadline or next_checkpoint) - now()
@@ -333,6 +333,6 @@ class MasterNode(Node):
     async def _write(self, name: str, write: Callable[..., None], text: str) -> None:
         if (folder := self.runtime.config.output) is not None:
             try:
-                await self.runtime.crew.offload(write, folder / name, text + "\n")
+                await self.runtime.background.offload(write, folder / name, text + "\n")
             except OSError as error:
                 logger.warning("cannot write %s: %s", folder / name, error.strerror)

@@ -15,7 +15,7 @@ from voidps.wire import TrainingMessage
 async def write_model(
     runtime: Runtime, ask: Callable[[TrainingMessage], Awaitable[Any]], path: Path
 ) -> None:
-    offload = runtime.crew.offload
+    offload = runtime.background.offload
     whole: dict[str, Array] = {}
     async with runtime.turn:
         for driver in runtime.drivers:

@@ -14,7 +14,7 @@ from typing import Any
 from voidps.config import VoidConfiguration
 from voidps.errors import DriverError, PeerLostError, ProtocolError, VoidError
 from voidps.node.clipboard import Clipboard
-from voidps.node.concurrency import Crew, Pulse, as_void_error
+from voidps.node.concurrency import Background, Pulse, as_void_error
 from voidps.node.driver import TrainingDriver
 from voidps.node.protocol import NODE_MESSAGES
 from voidps.node.provider import TrainerProvider
@@ -75,10 +75,10 @@ class Runtime:
         self.job_pulse = Pulse()
         """For changes to the job, which are far rarer than hooks."""
         self.turn = _Turn(self)
-        self.crew = Crew(self.fail)
+        self.background = Background(self.fail)
         self.codec = MessageCodec([*NODE_MESSAGES, *provider.message_types])
         self.board = Switchboard(
-            self.codec, self.crew, config.buffer_bytes, self.deliver, self._lose
+            self.codec, self.background, config.buffer_bytes, self.deliver, self._lose
         )
         self._routes: dict[type, _Route] = {}
         self._to_self: deque[VoidMessage] = deque()
@@ -102,7 +102,7 @@ class Runtime:
         if self.me.id in peer_ids:
             self._to_self.append(message)
             if not self.turn.is_taken:
-                self.crew.spawn(self._take_a_turn())
+                self.background.spawn(self._take_a_turn())
 
     async def deliver(self, peer: Peer, message: VoidMessage) -> None:
         route = self._route_of(peer, message)
@@ -151,7 +151,7 @@ class Runtime:
         self.fail(VoidError("this node has been closed"))
         self.job_pulse.notify()
         try:
-            await self.crew.close()
+            await self.background.close()
         finally:
             await self.transport.close()
 

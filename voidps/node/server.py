@@ -81,7 +81,7 @@ class VoidParameterServer:
         try:
             await self.transport.open(settings)
             await node.start()
-            runtime.crew.spawn(node.keep_time())
+            runtime.background.spawn(node.keep_time())
         except BaseException:
             await uninterrupted(runtime.close())
             raise

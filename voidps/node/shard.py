@@ -43,9 +43,11 @@ class ShardNode(Dialler):
         runtime, config = self.runtime, self.runtime.config
         if not config.shards:
             raise config.error_at("shards", cause="is 0, so this job has no place for a shard")
-        bound = await handshake.listen(runtime, await runtime.crew.offload(self._where_to_listen))
+        bound = await handshake.listen(
+            runtime, await runtime.background.offload(self._where_to_listen)
+        )
         self.address = config.advertise or str(bound)
-        runtime.crew.spawn(handshake.serve(runtime, self._admit))
+        runtime.background.spawn(handshake.serve(runtime, self._admit))
         await self.join(config.connect_timeout)
 
     def _where_to_listen(self) -> Address:
@@ -89,7 +91,7 @@ class ShardNode(Dialler):
             await channel.link.close()
 
     def _on_roster(self, master: Peer, roster: Roster) -> None:
-        self.runtime.crew.spawn(self._set_up(master, roster))
+        self.runtime.background.spawn(self._set_up(master, roster))
 
     async def _set_up(self, master: Peer, roster: Roster) -> None:
         runtime = self.runtime

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 
 from voidps.errors import PeerLostError, ProtocolError, VoidError
-from voidps.node.concurrency import Crew
+from voidps.node.concurrency import Background
 from voidps.node.protocol import Refused
 from voidps.node.roles import NodeRole, Peer
 from voidps.transport import Link
@@ -34,7 +34,7 @@ class Switchboard:
     def __init__(
         self,
         codec: MessageCodec,
-        crew: Crew,
+        background: Background,
         budget: int,
         deliver: Callable[[Peer, VoidMessage], Awaitable[None]],
         on_lost: Callable[[Peer, PeerLostError], Awaitable[None]],
@@ -42,7 +42,7 @@ class Switchboard:
         self.channels: dict[str, Channel] = {}
         self.refused = 0
         self._codec = codec
-        self._crew = crew
+        self._crew = background
         self._budget = budget
         self._deliver = deliver
         self._on_lost = on_lost

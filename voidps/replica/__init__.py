@@ -7,7 +7,7 @@ from voidps.replica import dense
 from voidps.replica.algorithm import Occasion, Verdict, Work
 from voidps.replica.driver import ReplicaDriver
 from voidps.replica.entries import Update
-from voidps.replica.layout import Array, Arrays, Layout
+from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
 from voidps.replica.ledger import Ledger, Member
 from voidps.replica.model import LocalModel, SharedModel
 from voidps.replica.observation import AppliedUpdate
@@ -25,6 +25,7 @@ __all__ = [
     "Occasion",
     "ReplicaDriver",
     "SharedModel",
+    "TensorSpec",
     "Update",
     "Verdict",
     "Work",

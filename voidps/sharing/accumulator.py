@@ -11,8 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from voidps.errors import ConfigurationError, NonFiniteUpdateError
-from voidps.replica.layout import Array
-from voidps.replica.model import LocalModel
+from voidps.replica import Array, LocalModel
 from voidps.sharing import encoding
 from voidps.sharing.encoding import MAX_QUANTUM
 from voidps.sharing.messages import SilentUpdatesMessage

@@ -6,12 +6,21 @@ from typing import Any, cast
 import numpy as np
 
 from voidps.errors import ProtocolError
-from voidps.replica import ReplicaDriver, dense
-from voidps.replica.algorithm import Occasion, Verdict, Work
-from voidps.replica.entries import Update
-from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
-from voidps.replica.ledger import Ledger, Member
-from voidps.replica.model import SharedModel
+from voidps.replica import (
+    Array,
+    Arrays,
+    Layout,
+    Ledger,
+    Member,
+    Occasion,
+    ReplicaDriver,
+    SharedModel,
+    TensorSpec,
+    Update,
+    Verdict,
+    Work,
+    dense,
+)
 from voidps.sharing import encoding
 from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, GradientsAccumulator
 from voidps.sharing.messages import (

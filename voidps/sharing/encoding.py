@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from voidps.errors import ProtocolError
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.sharing.space import SEGMENT
 
 BITMAP = 255

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.sharing.intrinsics import (
     BLOCK,
     cast_like,

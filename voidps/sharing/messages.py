@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from voidps.replica.entries import Update
-from voidps.replica.layout import Arrays
+from voidps.replica import Arrays, Update
 
 
 @dataclass(frozen=True)

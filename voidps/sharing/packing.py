@@ -6,7 +6,7 @@ only `codes`, and return whether `body` held exactly `len(codes)` quanta, all be
 
 import numpy as np
 
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.sharing.intrinsics import load_word, store_word, trailing_zeros
 from voidps.sharing.kernels import helper, kernel
 

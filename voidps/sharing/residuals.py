@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from voidps.errors import ProtocolError
-from voidps.replica import dense
-from voidps.replica.layout import Array, Arrays
+from voidps.replica import Array, Arrays, dense
 from voidps.sharing import encoding
 from voidps.sharing.messages import MeanResidual, ResidualPart, SilentUpdatesMessage
 from voidps.sharing.space import IndexSpace

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 import numpy as np
 
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Array, Layout
+from voidps.replica import Array, Layout
 
 SEGMENT = 1 << 20
 OFFSET, LENGTH, IS_DOUBLE, TENSOR, START = range(5)

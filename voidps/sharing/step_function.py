@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from voidps.replica import dense
-from voidps.replica.layout import Array, Arrays, Layout
+from voidps.replica import Array, Arrays, Layout, dense
 from voidps.sharing.encoding import Record
 from voidps.sharing.space import SEGMENT, IndexSpace
 

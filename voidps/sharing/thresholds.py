@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.sharing.encoding import MAX_QUANTUM
 from voidps.sharing.space import SEGMENT
 

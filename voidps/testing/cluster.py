@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from voidps.config import VoidConfiguration
 from voidps.node import NodeRole, VoidParameterServer
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.training import ModelParameterServer
 from voidps.transport import MemoryNetwork, Transport, ZmqTransport
 

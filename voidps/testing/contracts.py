@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 from voidps.errors import NonFiniteUpdateError
 from voidps.node import VoidParameterServer
-from voidps.replica.layout import Arrays
+from voidps.replica import Arrays
 from voidps.testing.cluster import Cluster
 from voidps.transport import MemoryNetwork, run_simulated
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.torch.gradients import first_non_finite, parameters_of
 from voidps.torch.tensors import ModuleArrays, as_tensor, require_kinds
 

@@ -15,7 +15,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.torch.gradients import first_non_finite, parameters_of
 from voidps.torch.solo import SingleProcess
 from voidps.torch.state import adopt_state, pack_state, unpack_state

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from voidps.replica.layout import Array
+from voidps.replica import Array
 from voidps.torch.gradients import parameters_of
 from voidps.torch.tensors import as_array, as_tensor
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from voidps.errors import ConfigurationError
-from voidps.node.tensor_file import dtype_named
-from voidps.replica.layout import Array
+from voidps.node import dtype_named
+from voidps.replica import Array
 
 
 def as_array(tensor: Tensor) -> Array:

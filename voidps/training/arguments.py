@@ -9,8 +9,7 @@ import numpy as np
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
 from voidps.node import TrainerProvider
-from voidps.replica import LocalModel, ReplicaDriver
-from voidps.replica.layout import Array
+from voidps.replica import Array, LocalModel, ReplicaDriver
 
 _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 

@@ -12,8 +12,7 @@ import numpy as np
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.node import NodeRole, VoidParameterServer
-from voidps.replica import AppliedUpdate, LocalModel, ReplicaDriver, SharedModel
-from voidps.replica.layout import Array, Arrays
+from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver, SharedModel
 from voidps.replica.session import Session
 from voidps.replica.state_exchange import StateProvider
 from voidps.replica.trainee import Trainee

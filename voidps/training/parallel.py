@@ -10,12 +10,11 @@ from typing import Any
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError
 from voidps.training import trainable
-from voidps.training.crew import Batches, Crew, FitProgress
 from voidps.training.model_server import ModelParameterServer
+from voidps.training.pool import Batches, FitProgress, TrainerPool
 from voidps.training.trainable import TrainableModel
 from voidps.training.trainer import FittedBatch, ParameterServerTrainer
-from voidps.transport import MemoryNetwork
-from voidps.transport.base import Transport
+from voidps.transport import MemoryNetwork, Transport
 
 RANK_STRIDE = 1000
 """In a job, trainer k of the script with rank r has the rank r + k * RANK_STRIDE."""
@@ -60,7 +59,7 @@ class ParallelWrapper:
         self._replicas = [model, *(trainable.replicate(model) for _ in range(workers - 1))]
         self._queue_size = queue_size
         self._transports = transports
-        self._crew = Crew([], None)
+        self._pool = TrainerPool([], None)
         self._is_fitting = False
         self._job_is_finished = False
 
@@ -81,12 +80,12 @@ class ParallelWrapper:
         self._is_fitting = True
         try:
             self.trainers = [self._new_trainer(k) for k in range(len(self._replicas))]
-            self._crew = Crew(self.trainers, on_progress)
+            self._pool = TrainerPool(self.trainers, on_progress)
             if self._is_alone:
                 await self._fit_alone(batches)
             else:
                 await self._fit_in_job(batches, finish)
-            return self._crew.progress
+            return self._pool.progress
         finally:
             self._is_fitting = False
 
@@ -97,10 +96,10 @@ class ParallelWrapper:
 
     def trainer_is_idle(self) -> None:
         """For the trainers, as is `trainer_fitted`."""
-        self._crew.trainer_is_idle()
+        self._pool.trainer_is_idle()
 
     async def trainer_fitted(self, batch: FittedBatch) -> None:
-        await self._crew.trainer_fitted(batch)
+        await self._pool.trainer_fitted(batch)
 
     def _check_can_fit(self, batches: Batches, finish: bool) -> None:
         if not isinstance(batches, Iterable | AsyncIterable):
@@ -138,7 +137,7 @@ class ParallelWrapper:
             self._config, is_master=True, transport=network.transport()
         ) as master:
             try:
-                await self._crew.run(batches, network.transport, finish=True)
+                await self._pool.run(batches, network.transport, finish=True)
             except Exception:
                 if self.trainers[0].server is not None:
                     # The first trainer may have stopped halfway through a step.
@@ -151,7 +150,7 @@ class ParallelWrapper:
 
         # Where scripts have ranks, `workers` counts scripts, so only the first trainer may count.
         has_rank = self._config.rank is not None
-        await self._crew.run(batches, transport, finish=finish, first_joins_first=has_rank)
+        await self._pool.run(batches, transport, finish=finish, first_joins_first=has_rank)
         self._job_is_finished = finish
         if not finish and len(self.trainers) > 1:
             # The first trainer may have left before the others handed in their last steps.

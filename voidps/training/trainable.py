@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from voidps.errors import ConfigurationError
-from voidps.replica.layout import Array, Layout
+from voidps.replica import Array, Layout
 
 
 @runtime_checkable

@@ -16,7 +16,7 @@ from voidps.training import trainable
 from voidps.training.batches import BatchQueue, count_samples
 from voidps.training.model_server import ModelParameterServer
 from voidps.training.trainable import TrainableModel
-from voidps.transport.base import Transport
+from voidps.transport import Transport
 
 _Result = TypeVar("_Result")
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from voidps.training.batches import read_batches
 from voidps.training.trainer import FittedBatch, ParameterServerTrainer
-from voidps.transport.base import Transport
+from voidps.transport import Transport
 
 Batches = Iterable[Any] | AsyncIterable[Any]
 
@@ -25,7 +25,7 @@ class FitProgress:
     loss: float | None = None
 
 
-class Crew:
+class TrainerPool:
     """Runs `trainers`, once. When `run` returns or raises, none of them is running."""
 
     def __init__(
