@@ -5,6 +5,7 @@ from voidps.node.concurrency import uninterrupted
 from voidps.node.context import DriverContext
 from voidps.node.control import JobControl
 from voidps.node.driver import BaseTrainer, JobEvent, TrainingDriver
+from voidps.node.job import LinkedWorker, Phase, Tally, WorkerTally
 from voidps.node.output import archive_earlier_run, json_form
 from voidps.node.provider import TrainerProvider
 from voidps.node.roles import NodeRole, Peer
@@ -19,14 +20,18 @@ __all__ = [
     "DriverContext",
     "JobControl",
     "JobEvent",
+    "LinkedWorker",
     "NodeRole",
     "Peer",
+    "Phase",
     "Storage",
+    "Tally",
     "TrainerProvider",
     "TrainingDriver",
     "VectorAggregation",
     "VoidAggregation",
     "VoidParameterServer",
+    "WorkerTally",
     "archive_earlier_run",
     "dtype_named",
     "json_form",

@@ -155,6 +155,8 @@ class Admission:
     async def _on_finish(self, peer: Peer, finish: Finish) -> None:
         if peer.trains:
             self.membership.finished(peer.id)
+            finishes = self._runtime.finishes
+            finishes[peer.id] = finish.stop or finishes.get(peer.id, False)
             await self._runtime.tell_drivers("peer_finished", peer, finish.stop)
             self._runtime.job_pulse.notify()
 

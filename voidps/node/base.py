@@ -1,7 +1,9 @@
 """What the master, a shard and a worker do alike."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
+from dataclasses import asdict
 from typing import Any
 
 from voidps.errors import DriverError
@@ -9,6 +11,7 @@ from voidps.node.checkpointing import NodeState
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.context import DriverContext
 from voidps.node.driver import TrainingDriver
+from voidps.node.job import Tally
 from voidps.node.requests import Requests
 from voidps.node.roles import Peer
 from voidps.node.runtime import Runtime
@@ -57,7 +60,15 @@ class Node(ABC):
             "refused": runtime.board.refused + runtime.transport.refused,
             "figures": dict(self.figures),
         }
-        return statistics | self.driver_statistics()
+        counts = {k: v for k, v in asdict(self.tally()).items() if v not in (None, {})}
+        return statistics | self.driver_statistics() | counts
+
+    def tally(self) -> Tally:
+        for driver in self.runtime.drivers:
+            with contextlib.suppress(Exception):
+                if (tally := driver.tally()) != Tally():
+                    return tally
+        return Tally()
 
     def driver_statistics(self) -> dict[str, Any]:
         """Figures are not worth a job, so a driver's failure to give them is shown among them."""

@@ -6,8 +6,9 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from voidps.errors import DriverError, VoidError
+from voidps.node.job import LinkedWorker, Phase
 from voidps.node.protocol import Finish
-from voidps.node.roles import Peer
+from voidps.node.roles import NodeRole, Peer
 from voidps.wire import VoidMessage
 
 if TYPE_CHECKING:
@@ -58,6 +59,27 @@ class DriverContext:
     def peers(self) -> list[Peer]:
         """Those that are linked to this node now."""
         return list(self._runtime.peers.values())
+
+    @property
+    def phase(self) -> Phase:
+        """On the master. It changes just before `on_job_event` says so."""
+        return self._runtime.phase
+
+    @property
+    def workers(self) -> list[LinkedWorker]:
+        """On the master: the workers and observers that are linked, in the order of joining."""
+        finishes = self._runtime.finishes
+        return [
+            LinkedWorker(
+                peer,
+                self.greeting_of(peer),
+                self.is_returning(peer),
+                peer.id in finishes,
+                finishes.get(peer.id, False),
+            )
+            for peer in self.peers
+            if peer.role is NodeRole.WORKER
+        ]
 
     def greeting_of(self, peer: Peer) -> Any:
         """On the master: what the peer's driver returned from `greeting`."""

@@ -15,6 +15,7 @@ from voidps.config import DriverOptions, VoidConfiguration
 from voidps.config.problems import explain
 from voidps.errors import ConfigurationError, ProtocolError
 from voidps.node.clipboard import VoidAggregation
+from voidps.node.job import Tally, WorkerTally
 from voidps.node.roles import NodeRole, Peer
 from voidps.node.storage import Array
 from voidps.wire import VoidMessage
@@ -142,6 +143,13 @@ class TrainingDriver:
 
     def load_state(self, state: dict[str, Any]) -> None:
         """Follows `init` when the run is resumed from a checkpoint."""
+
+    def tally(self) -> Tally:
+        """The counts that the job's outcome rests on. It may be called between hooks."""
+        given = self.statistics()
+        workers = {rank: WorkerTally(**row) for rank, row in given.get("workers", {}).items()}
+        counts = (given.get(name) for name in ("steps", "identical", "model_bytes"))
+        return Tally(given.get("updates", 0), *counts, workers)  # type: ignore[call-arg, arg-type]
 
     def statistics(self) -> dict[str, Any]:
         """JSON data for `stats`, the status and the summary. It may be called between hooks."""

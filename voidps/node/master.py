@@ -18,6 +18,7 @@ from voidps.node.checkpointing import MasterCheckpoints
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.control import serve_control
 from voidps.node.driver import JobEvent
+from voidps.node.job import Phase
 from voidps.node.membership import Standing
 from voidps.node.model_file import write_model
 from voidps.node.protocol import ControlHello, Fault, Hello, JobEnded, StopJob
@@ -170,6 +171,7 @@ class MasterNode(Node):
             now() + (config.failure_timeout if is_saved else config.rejoin_timeout)
         )
         self._door.is_open = True
+        runtime.phase = Phase.GATHERING
         self.runtime.job_pulse.notify()
 
     async def _train(self) -> None:
@@ -255,6 +257,7 @@ class MasterNode(Node):
     async def _tell(self, event: JobEvent) -> None:
         self._told.add(event)
         async with self._door.doorway, self.runtime.turn:
+            self.runtime.phase = Phase(self.runtime.phase + 1)
             await self.runtime.tell_drivers("on_job_event", event)
         self.runtime.job_pulse.notify()
         self.runtime.check()
@@ -322,7 +325,7 @@ class MasterNode(Node):
         trained = dict(self._checkpoints.trained_by_shards)
         for row in self._door.statistics.rows(NodeRole.SHARD, {}, 0):
             trained[row["rank"]] = max(row["steps"], trained.get(row["rank"], 0))
-        logged = self.driver_statistics().get("updates", 0)
+        logged = self.tally().updates
         return int(logged + self.tasks.trained + sum(trained.values()))
 
     async def each_second(self) -> None:

@@ -16,6 +16,7 @@ from voidps.errors import DriverError, PeerLostError, ProtocolError, VoidError
 from voidps.node.clipboard import Clipboard
 from voidps.node.concurrency import Background, Pulse, as_void_error
 from voidps.node.driver import TrainingDriver
+from voidps.node.job import Phase
 from voidps.node.protocol import NODE_MESSAGES
 from voidps.node.provider import TrainerProvider
 from voidps.node.roles import NodeRole, Peer
@@ -67,6 +68,8 @@ class Runtime:
         self.peers: dict[str, Peer] = {}
         self.greetings: dict[str, dict[str, Any]] = {}
         self.returning: set[str] = set()
+        self.finishes: dict[str, bool] = {}
+        self.phase = Phase.PREPARING
         self.failure: VoidError | None = None
         self.is_closed = False
         self.on_lost: list[Callable[[Peer, PeerLostError], None]] = []
@@ -204,6 +207,7 @@ class Runtime:
     async def _lose(self, peer: Peer, error: PeerLostError) -> None:
         async with self.turn:
             del self.peers[peer.id]
+            self.finishes.pop(peer.id, None)
             for listener in self.on_lost:
                 listener(peer, error)
             await self.tell_drivers("peer_left", peer)
