@@ -9,10 +9,9 @@ import time
 
 import numpy as np
 
+from voidps.compression import ThresholdCodec
 from voidps.sharing.accumulator import GradientsAccumulator
-from voidps.sharing.encoding import records
-from voidps.sharing.space import IndexSpace
-from voidps.sharing.step_function import StepFunction, move
+from voidps.sharing.step_function import StepFunction
 
 TARGET = 1.5
 REPEATS = 21
@@ -43,17 +42,17 @@ def main() -> None:
     first = accumulator.encode(shared)
     second = accumulator.encode(shared, [first])
 
-    space = IndexSpace(accumulator.local.layout)
+    codec = ThresholdCodec(accumulator.local.layout)
     copies = [split(start.copy(), args.tensors) for _ in range(2)]
-    state = StepFunction.AUTO.new_state(space.layout)
-    move(records(first.payload, space.size), space, np.ones(1), *copies)
+    state = StepFunction.AUTO.new_state(codec.layout)
+    codec.add(first.payload, copies[0], also=copies[1])
     actions = {
         "np.add, in place": lambda: np.add(start, step, out=start),
         "encode": lambda: accumulator.encode(shared),
         "encode, one update on its way": lambda: accumulator.encode(shared, [first]),
         "check only, two on their way": lambda: accumulator.require_finite(shared),
         "fold on a worker, one of 4": lambda: StepFunction.AUTO.step(
-            records(second.payload, space.size), space, *copies, state, 4
+            second.payload, codec, *copies, state, 4
         ),
     }
     rounds = [[seconds(action) for action in actions.values()] for _ in range(REPEATS)]

@@ -18,9 +18,8 @@ import numpy as np
 
 from benchmarks.job import run_job, serve
 from voidps.blocking import ModelParameterServer
+from voidps.compression import ThresholdCodec
 from voidps.sharing import GradientsAccumulator, StepFunction
-from voidps.sharing.encoding import records
-from voidps.sharing.space import IndexSpace
 
 TENSORS = 100
 WORKERS = 2
@@ -32,10 +31,10 @@ def load_kernels():
     """numba takes a fixed amount of memory, whatever the model."""
     params, shared = {"w": np.arange(999, dtype=np.float32)}, {"w": np.zeros(999, np.float32)}
     accumulator = GradientsAccumulator(params)
-    space = IndexSpace(accumulator.local.layout)
-    state = StepFunction.AUTO.new_state(space.layout)
-    quanta = records(accumulator.encode(shared).payload, space.size)
-    StepFunction.AUTO.step(quanta, space, shared, None, state, WORKERS)
+    codec = ThresholdCodec(accumulator.local.layout)
+    state = StepFunction.AUTO.new_state(codec.layout)
+    quanta = accumulator.encode(shared).payload
+    StepFunction.AUTO.step(quanta, codec, shared, None, state, WORKERS)
 
 
 def peak_resident():

@@ -4,9 +4,10 @@ import struct
 
 import numpy as np
 
+from voidps.compression.threshold import encoding
+from voidps.compression.threshold.space import SEGMENT
 from voidps.replica import Layout, SharedModel
-from voidps.sharing import SilentUpdatesMessage, encoding
-from voidps.sharing.space import SEGMENT
+from voidps.sharing import SilentUpdatesMessage
 
 
 def shared_copy(params):

@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.sharing import reference
+from voidps.compression import ThresholdCodec
+from voidps.compression.threshold import encoding
+from voidps.compression.threshold.space import SEGMENT, IndexSpace
 from voidps.errors import ConfigurationError, NonFiniteUpdateError
-from voidps.sharing import GradientsAccumulator, encoding
-from voidps.sharing.space import SEGMENT, IndexSpace
-from voidps.sharing.step_function import move
+from voidps.sharing import GradientsAccumulator
 
 tensors = st.tuples(st.sampled_from([0, 1, 63, 64, 65, 300]), st.sampled_from("fd"))
 
@@ -233,9 +234,10 @@ def test_indices_beyond_two_to_the_31(tmp_path):
     space = IndexSpace(accumulator.local.layout)
     [record] = encoding.records(update.payload, space.size)
     assert record.segment * SEGMENT + int(record.codes()[0]) // 2 == len(params["big"]) + 42
-    move([record], space, np.ones(1), shared)
+    codec = ThresholdCodec(space.layout)
+    codec.add(update.payload, shared)
     np.testing.assert_array_equal(shared["tail"], params["tail"])
 
     last = encoding.encode(record.segment, np.int32([2 * 4]), 3.0, space.size)
-    move(encoding.records(np.frombuffer(last, np.uint8), space.size), space, np.ones(1), shared)
+    codec.add(np.frombuffer(last, np.uint8), shared)
     assert shared["big"][-2:].tolist() == [0, 3]

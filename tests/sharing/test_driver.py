@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from tests.sharing import reference
+from voidps.compression.threshold.space import SEGMENT
 from voidps.errors import ConfigurationError, NonFiniteUpdateError, ProtocolError
 from voidps.replica import Ledger, LocalModel, Member, Occasion, Verdict
 from voidps.sharing import SilentTrainingDriver, SilentUpdatesMessage
 from voidps.sharing.messages import DenseUpdate, LeaverResidual, MeanResidual, ResidualPart
-from voidps.sharing.space import SEGMENT
 
 
 class Worker(SimpleNamespace):

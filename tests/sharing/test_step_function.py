@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tests.sharing import reference
-from voidps.sharing import StepFunction, encoding
-from voidps.sharing.space import SEGMENT, IndexSpace
+from voidps.compression import ThresholdCodec
+from voidps.compression.threshold.space import SEGMENT
+from voidps.sharing import StepFunction
 
 
 class Copy:
@@ -11,12 +12,12 @@ class Copy:
         self.function, self.model = function, reference.shared_copy(params)
         self.local = reference.shared_copy(params).weights
         self.state = function.new_state(self.model.layout)
-        self.space = IndexSpace(self.model.layout)
+        self.codec = ThresholdCodec(self.model.layout)
 
     def fold(self, signs, threshold, workers):
         before = reference.joined(self.model.weights)
-        records = encoding.records(reference.message(signs, threshold).payload, self.space.size)
-        self.function.step(records, self.space, self.model.weights, self.local, self.state, workers)
+        payload = reference.message(signs, threshold).payload
+        self.function.step(payload, self.codec, self.model.weights, self.local, self.state, workers)
         return reference.joined(self.model.weights) - before
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.word2vec.jobs import topical_text
-from voidps.word2vec import schedule
+from voidps.word2vec.text import schedule
 
 
 @pytest.fixture

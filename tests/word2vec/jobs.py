@@ -11,10 +11,10 @@ from voidps.config import VoidConfiguration
 from voidps.node import NodeRole, VoidParameterServer
 from voidps.transport import MemoryNetwork
 from voidps.word2vec import WordVectors
-from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.counting import WordCounter
+from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.schedule import Schedule
+from voidps.word2vec.text.counting import WordCounter
+from voidps.word2vec.text.schedule import Schedule
 
 TOPICS, TOPIC_WORDS = "abcd", 10
 SMALL = {"dimensions": 13, "sample": 0, "epochs": 2}

@@ -12,7 +12,7 @@ from tests.launch.commands import Job
 from tests.word2vec.jobs import SMALL, share_with_a_neighbour_on_topic
 from voidps.cli.word2vec import word2vec
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.tables import warm_up
+from voidps.word2vec.shard.tables import warm_up
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from tests.word2vec.jobs import prepare, topical_text
 from voidps.errors import ConfigurationError
-from voidps.word2vec import corpus as corpus_module
-from voidps.word2vec import counting, schedule
-from voidps.word2vec.corpus import Corpus
+from voidps.word2vec.files import corpus as corpus_module
+from voidps.word2vec.files.corpus import Corpus
+from voidps.word2vec.text import counting, schedule
 
 TEXT = "naïve café 東京\nsku-17 café naïve café\n"
 

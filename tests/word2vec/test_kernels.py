@@ -7,11 +7,11 @@ import pytest
 from tests.word2vec import reference
 from voidps.errors import DriverError
 from voidps.word2vec import SkipGramRequest
-from voidps.word2vec.kernels import SLACK
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.rates import rate_cap
-from voidps.word2vec.tables import Tables
-from voidps.word2vec.targets import alias_table, huffman_tree, subtree_totals
+from voidps.word2vec.shard.kernels import SLACK
+from voidps.word2vec.shard.rates import rate_cap
+from voidps.word2vec.shard.tables import Tables
+from voidps.word2vec.shard.targets import alias_table, huffman_tree, subtree_totals
 
 COUNTS = 5000 // np.arange(1, 41)
 OBJECTIVES = [

@@ -9,8 +9,9 @@ import pytest
 from tests.word2vec.jobs import configure, serving, trained
 from voidps.errors import ConfigurationError, DriverError, PeerLostError, VoidError
 from voidps.transport import run_simulated
-from voidps.word2vec import SkipGramRequest, WordVectors, schedule
+from voidps.word2vec import SkipGramRequest, WordVectors
 from voidps.word2vec.place import Mark, Place
+from voidps.word2vec.text import schedule
 
 DELAY = 0.01
 

@@ -20,9 +20,11 @@ from voidps.errors import ConfigurationError, DriverError, VoidError
 from voidps.node import TrainerProvider
 from voidps.transport import run_simulated
 from voidps.wire import Frame
-from voidps.word2vec import SkipGramRequest, WordVectors, export, schedule, trainer
+from voidps.word2vec import SkipGramRequest, WordVectors, trainer
+from voidps.word2vec.files import export
+from voidps.word2vec.files.vector_files import VectorWriter, read_vectors
 from voidps.word2vec.messages import RowRequest
-from voidps.word2vec.vector_files import VectorWriter, read_vectors
+from voidps.word2vec.text import schedule
 
 OBJECTIVES = [{}, {"hs": True, "negative": 0}, {"hs": True}]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from voidps.errors import ConfigurationError
-from voidps.word2vec.vector_files import VectorWriter, check_writable, read_vectors
+from voidps.word2vec.files.vector_files import VectorWriter, check_writable, read_vectors
 
 WORDS = [b"the", "new\xa0york".encode(), "東京".encode()[:-1], b"17"]
 # The second row's bytes are newlines and spaces.

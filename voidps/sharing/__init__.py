@@ -1,4 +1,7 @@
-"""Gradient sharing: workers send the large elements of their progress, one quantum at a time."""
+"""Gradient sharing: workers send the large elements of their progress, one quantum at a time.
+
+Of the rest of voidps, it imports only public names.
+"""
 
 from voidps.replica import IndexedTail
 from voidps.sharing.accumulator import GradientsAccumulator

@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
-import numpy as np
-
+from voidps.compression import ThresholdCodec
 from voidps.errors import ProtocolError
 from voidps.replica import (
     Array,
@@ -21,7 +20,6 @@ from voidps.replica import (
     Work,
     dense,
 )
-from voidps.sharing import encoding
 from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, GradientsAccumulator
 from voidps.sharing.messages import (
     DenseUpdate,
@@ -32,8 +30,7 @@ from voidps.sharing.messages import (
 )
 from voidps.sharing.options import SharingOptions
 from voidps.sharing.residuals import ResidualSum, check_part, residual_parts
-from voidps.sharing.space import IndexSpace
-from voidps.sharing.step_function import StepFunction, move
+from voidps.sharing.step_function import StepFunction
 
 _MAX_UNSHARED_STEPS = 4
 _MAX_STEPS_OVERDUE = 2
@@ -71,7 +68,7 @@ class SilentTrainingDriver(ReplicaDriver):
         """Updates that this node has folded and that held only Golomb-Rice coded quanta."""
         self.dense_counter = 0
         """The others: those with a bitmap, and exact ones."""
-        self._space: IndexSpace | None = None
+        self._codec: ThresholdCodec | None = None
         self._residuals: ResidualSum | None = None
 
     @property
@@ -94,20 +91,20 @@ class SilentTrainingDriver(ReplicaDriver):
 
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         if isinstance(update, SilentUpdatesMessage):
-            space = self._space or IndexSpace(_layout_of(weights))
-            records = encoding.records(update.payload, space.size)
-            move(records, space, np.array([float(factor)]), weights)
+            codec = self._codec or ThresholdCodec(_layout_of(weights))
+            codec.add(update.payload, weights, factor)
         elif isinstance(update, DenseUpdate | MeanResidual):
             dense.add(weights, update.changes, factor)
 
     def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
         if isinstance(update, SilentUpdatesMessage):
-            space = self._space_of(shared.layout)
-            records = list(encoding.records(update.payload, space.size))
-            self.step_function.step(records, space, shared.weights, local, shared.state, workers)
-            forms = {record.form for record in records}
-            self.dense_counter += encoding.BITMAP in forms
-            self.sparse_counter += encoding.BITMAP not in forms
+            codec = self._codec_of(shared.layout)
+            self.step_function.step(
+                update.payload, codec, shared.weights, local, shared.state, workers
+            )
+            is_dense = codec.has_bitmap(update.payload)
+            self.dense_counter += is_dense
+            self.sparse_counter += not is_dense
             return
         for weights in filter(None, (shared.weights, local)):
             self.add(update, weights, self._dense_scale(update, workers))
@@ -141,29 +138,28 @@ class SilentTrainingDriver(ReplicaDriver):
     def finish(self, work: Work) -> Iterable[Update]:
         if self._is_lossless:
             return ()
-        space = self._space_of(work.shared.layout)
-        parts = residual_parts(space, work.local.weights, work.shared.weights, _quanta_sent(work))
+        codec = self._codec_of(work.shared.layout)
+        parts = residual_parts(codec, work.local.weights, work.shared.weights, _quanta_sent(work))
         # A part counts its giver even if it is empty, which is right only for one who trained.
         return (part for part in parts if work.steps or part.changes)
 
     # On the master
 
     def check(self, update: Update, layout: Layout) -> None:
-        space = self._space_of(layout)
+        codec = self._codec_of(layout)
         if isinstance(update, DenseUpdate):
             dense.check_changes(update.changes, layout.weights)
         elif isinstance(update, ResidualPart):
-            check_part(update, space)
+            check_part(update, codec)
         elif isinstance(update, SilentUpdatesMessage) and not self._is_lossless:
-            for record in encoding.records(update.payload, space.size):
-                record.codes()
+            codec.check(update.payload)
         else:
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         if not isinstance(update, ResidualPart):
             return Verdict.LOG
-        self._residuals = self._residuals or ResidualSum(self._space_of(shared.layout))
+        self._residuals = self._residuals or ResidualSum(self._codec_of(shared.layout))
         self._residuals.add(update)
         return Verdict.HOLD
 
@@ -177,10 +173,10 @@ class SilentTrainingDriver(ReplicaDriver):
     def _is_lossless(self) -> bool:
         return self.options.compression == "none"
 
-    def _space_of(self, layout: Layout) -> IndexSpace:
-        if self._space is None or self._space.layout is not layout:
-            self._space = IndexSpace(layout)
-        return self._space
+    def _codec_of(self, layout: Layout) -> ThresholdCodec:
+        if self._codec is None or self._codec.layout is not layout:
+            self._codec = ThresholdCodec(layout)
+        return self._codec
 
     def _dense_scale(self, update: Update, workers: int) -> float:
         if isinstance(update, MeanResidual):
@@ -195,7 +191,7 @@ class SilentTrainingDriver(ReplicaDriver):
     def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
         if self.accumulator is None or self.accumulator.local is not work.local:
             self.accumulator = GradientsAccumulator(work.local, seed=work.rank)
-        self._space_of(work.shared.layout)
+        self._codec_of(work.shared.layout)
         interval = self._interval(work)
         if _is_full(work, interval) or not _is_due(work, interval):
             self.accumulator.require_finite(work.shared.weights)

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from voidps.config import DriverOptions
-from voidps.sharing.encoding import MAX_QUANTUM
+from voidps import DriverOptions
+from voidps.compression import ThresholdCodec
 from voidps.sharing.step_function import StepFunction
 
 DEFAULT_DENSITY = 0.002
@@ -18,7 +18,7 @@ _STEPS_HELD_BY_ALL = 32
 class SharingOptions(DriverOptions):
     compression: Literal["threshold", "none"] = "threshold"
     density: float = Field(DEFAULT_DENSITY, gt=0, le=1)
-    threshold: float | None = Field(None, gt=0, le=MAX_QUANTUM)
+    threshold: float | None = Field(None, gt=0, le=ThresholdCodec.MAX_THRESHOLD)
     scale: StepFunction = StepFunction.AUTO
     max_staleness: int | None = Field(None, ge=0)
 

@@ -3,20 +3,16 @@
 import enum
 import functools
 import math
-from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from voidps.compression import ThresholdCodec
 from voidps.replica import Array, Arrays, Layout, dense
-from voidps.sharing.encoding import Record
-from voidps.sharing.space import SEGMENT, IndexSpace
 
 HEAT, TURN = "heat", "turn"
 _QUANTUM_HEAT = 16
 _KEPT_OF_256 = 205
 _DAMPING = 0.3
-_NO_HEAT = np.empty(0, np.uint8)
-_NOWHERE = np.empty(0, np.int64)
 
 
 class StepFunction(enum.StrEnum):
@@ -46,8 +42,8 @@ class StepFunction(enum.StrEnum):
 
     def step(
         self,
-        records: Iterable[Record],
-        space: IndexSpace,
+        payload: Array,
+        codec: ThresholdCodec,
         shared: Arrays,
         local: Arrays | None,
         state: Arrays,
@@ -55,35 +51,11 @@ class StepFunction(enum.StrEnum):
     ) -> None:
         """Move `shared`, and `local` if given, by the scaled quanta."""
         if self is StepFunction.AUTO and workers > 1:
-            move(records, space, _scales_by_heat(workers), shared, local, state[HEAT])
-            _fade_in_turn(state[HEAT], state[TURN], workers)
+            scales, heat = _scales_by_heat(workers), state[HEAT]
+            codec.add(payload, shared, scales, also=local, heat=heat, warming=_QUANTUM_HEAT)
+            _fade_in_turn(heat, state[TURN], workers)
         else:
-            move(records, space, np.array([self.scale(workers)]), shared, local)
-
-
-def move(
-    records: Iterable[Record],
-    space: IndexSpace,
-    scales: Array,
-    first: Mapping[str, Array],
-    second: Mapping[str, Array] | None = None,
-    heat: Array = _NO_HEAT,
-) -> None:
-    """Add the quanta to one model or two, each times `scales[its heat]`, or else `scales[0]`."""
-    from voidps.sharing import kernels
-
-    here, there = space.addresses(first), space.addresses(second) if second else _NOWHERE
-    for record in records:
-        rows, start = space.rows[record.segment], record.segment * SEGMENT
-        kernels.apply(
-            space.pieces[rows],
-            here[rows],
-            there[rows],
-            record.codes(),
-            scales * record.quantum,
-            heat[start : start + SEGMENT],
-            _QUANTUM_HEAT,
-        )
+            codec.add(payload, shared, self.scale(workers), also=local)
 
 
 @functools.lru_cache(maxsize=16)
@@ -96,9 +68,7 @@ def _scales_by_heat(workers: int) -> Array:
 
 def _fade_in_turn(heat: Array, turn: Array, workers: int) -> None:
     """Fade the next 1/N of the elements, so that N updates cost one pass over a byte each."""
-    from voidps.sharing import kernels
-
     part = int(turn[0]) % workers
     start, stop = (len(heat) * edge // workers for edge in (part, part + 1))
-    kernels.fade(heat[start:stop], _KEPT_OF_256)
+    ThresholdCodec.fade(heat[start:stop], _KEPT_OF_256)
     turn[0] = part + 1

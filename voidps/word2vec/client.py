@@ -3,8 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from voidps.errors import ConfigurationError
-from voidps.node import VoidParameterServer
+from voidps import ConfigurationError, VoidParameterServer
 from voidps.word2vec.arrays import Floats
 from voidps.word2vec.messages import NearestRequest, RowRequest
 from voidps.word2vec.trainer import Word2VecTrainer

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from voidps.wire import TrainingMessage, VoidMessage
+from voidps import TrainingMessage, VoidMessage
 from voidps.word2vec.arrays import Ids
 from voidps.word2vec.place import Mark
 from voidps.word2vec.vocabulary import Vocabulary

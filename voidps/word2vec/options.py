@@ -1,13 +1,12 @@
-"""The settings of a word2vec job, with gensim's defaults."""
+"""The settings of a word2vec job. Its numbers have the defaults of gensim's `Word2Vec`."""
 
 import io
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from voidps.config import DriverOptions
-from voidps.config.values import Count, NamedPath, PositiveCount
+from voidps import DriverOptions
 
 MAX_WINDOW = 10_000
 """Also the most tokens on a line under `window: all`, where work grows with their square."""
@@ -18,21 +17,38 @@ def setting(key: str) -> str:
     return f"`{key}` (--{key.replace('_', '-')})"
 
 
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"should be a number, not {str(value).lower()}")
+    return value
+
+
+def _not_blank(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
+        raise ValueError(f"should be a path, not {value!r}")
+    return value
+
+
+_Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
+_PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
+_Path = Annotated[Path, BeforeValidator(_not_blank)]
+
+
 class Word2VecOptions(DriverOptions):
-    corpus: NamedPath
-    vectors: NamedPath | None = None
-    init: NamedPath | None = None
+    corpus: _Path
+    vectors: _Path | None = None
+    init: _Path | None = None
     encoding: str = "utf-8"
     hs: bool = False
-    negative: Annotated[Count, Field(le=1000)] = 5
-    dimensions: Annotated[PositiveCount, Field(le=65_536)] = 100
-    window: Annotated[PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
-    min_count: Count = 5
+    negative: Annotated[_Count, Field(le=1000)] = 5
+    dimensions: Annotated[_PositiveCount, Field(le=65_536)] = 100
+    window: Annotated[_PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
+    min_count: _Count = 5
     sample: Annotated[float, Field(ge=0, lt=1)] = 1e-3
-    epochs: PositiveCount = 5
+    epochs: _PositiveCount = 5
     alpha: Annotated[float, Field(gt=0, le=1)] = 0.025
     ns_exponent: Annotated[float, Field(ge=-10, le=10)] = 0.75
-    seed: Annotated[Count, Field(lt=2**63)] = 1
+    seed: Annotated[_Count, Field(lt=2**63)] = 1
 
     @field_validator("encoding")
     @classmethod

@@ -14,20 +14,30 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, DriverError
-from voidps.node import BaseTrainer, DotAggregation, DriverContext, NodeRole, VoidParameterServer
-from voidps.wire import Frame, TrainingMessage
-from voidps.word2vec import checks, messages, similarity
+from voidps import (
+    BaseTrainer,
+    ConfigurationError,
+    DotAggregation,
+    DriverContext,
+    DriverError,
+    Frame,
+    NodeRole,
+    TrainingMessage,
+    VoidConfiguration,
+    VoidParameterServer,
+)
+from voidps.word2vec import messages
 from voidps.word2vec.arrays import Floats
-from voidps.word2vec.export import export_vectors
+from voidps.word2vec.files import checks
+from voidps.word2vec.files.export import export_vectors
 from voidps.word2vec.messages import DotRequest, NearestRequest, WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.place import Place
+from voidps.word2vec.shard import similarity
 from voidps.word2vec.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from voidps.word2vec.tables import Step, Tables
+    from voidps.word2vec.shard.tables import Step, Tables
     from voidps.word2vec.worker import Worker
 
 _Result = TypeVar("_Result")
@@ -194,7 +204,7 @@ class Word2VecTrainer(BaseTrainer):
         return self._held
 
     def _create_tables(self, vocabulary: Vocabulary) -> None:
-        from voidps.word2vec.tables import Tables
+        from voidps.word2vec.shard.tables import Tables
 
         if self._held is not None:  # another worker began to set the tables up, and went
             if vocabulary.spellings != self._vocabulary.spellings:
@@ -265,14 +275,14 @@ class CbowTrainer(Word2VecTrainer):
 
 def _compile(hs: bool) -> None:
     """Load numba and the kernels now, so that no request holds up the loop for it."""
-    from voidps.word2vec.tables import warm_up
+    from voidps.word2vec.shard.tables import warm_up
 
     warm_up(hs)
 
 
 def _load_worker() -> "type[Worker]":
     """Load numba, while the shards do."""
-    from voidps.word2vec.lexicon import Lexicon
+    from voidps.word2vec.text.lexicon import Lexicon
     from voidps.word2vec.worker import Worker
 
     Lexicon().ids(b"")

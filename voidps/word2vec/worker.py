@@ -7,16 +7,15 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from voidps.errors import DriverError, PeerLostError
-from voidps.node import VoidParameterServer
-from voidps.wire import Frame
-from voidps.word2vec import checks, messages
-from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.counting import WordCounter
-from voidps.word2vec.export import import_vectors
+from voidps import DriverError, Frame, PeerLostError, VoidParameterServer
+from voidps.word2vec import messages
+from voidps.word2vec.files import checks
+from voidps.word2vec.files.corpus import Corpus
+from voidps.word2vec.files.export import import_vectors
 from voidps.word2vec.options import Word2VecOptions, setting
 from voidps.word2vec.place import Mark, Place
-from voidps.word2vec.schedule import Block, Schedule
+from voidps.word2vec.text.counting import WordCounter
+from voidps.word2vec.text.schedule import Block, Schedule
 from voidps.word2vec.vocabulary import Vocabulary
 
 logger = logging.getLogger("voidps")

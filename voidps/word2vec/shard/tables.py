@@ -7,16 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from voidps.errors import DriverError
+from voidps import DriverError
+from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
-from voidps.word2vec.jit import compiled, fraction, random_bits
-from voidps.word2vec.kernels import SLACK, TILE, apply_gradients, partial_dots
 from voidps.word2vec.messages import WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.rates import RowUse, rate_cap
-from voidps.word2vec.simd import LANES
-from voidps.word2vec.targets import alias_table, draw_targets, huffman_tree, subtree_totals
-from voidps.word2vec.windows import keep_chances
+from voidps.word2vec.randomness import fraction, random_bits
+from voidps.word2vec.shard.kernels import SLACK, TILE, apply_gradients, partial_dots
+from voidps.word2vec.shard.rates import RowUse, rate_cap
+from voidps.word2vec.shard.simd import LANES
+from voidps.word2vec.shard.targets import alias_table, draw_targets, huffman_tree, subtree_totals
+from voidps.word2vec.text.windows import keep_chances
 
 CBOW_SHARERS = 4
 """CBOW windows that use the same negatives, much as a skip-gram window's pairs do."""
@@ -183,7 +184,7 @@ def _padded_zeros(rows: int, width: int) -> Floats:
     return memory[start : start + rows * width].reshape(rows, width)
 
 
-@compiled
+@jit.compiled
 def _randomise(
     table: Floats, first_column: int, width: int, dimensions: int, scale: float, seed: int
 ) -> None:

@@ -14,9 +14,9 @@ from typing import Self
 
 import numpy as np
 
+from voidps.compression.threshold.encoding import MAX_QUANTUM
+from voidps.compression.threshold.space import SEGMENT
 from voidps.replica import Array
-from voidps.sharing.encoding import MAX_QUANTUM
-from voidps.sharing.space import SEGMENT
 
 _OVERSHOOT = 1.5
 """More progress in the same bytes. From 2 on, sending would no longer shrink a residual."""

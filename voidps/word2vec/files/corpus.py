@@ -6,8 +6,8 @@ from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from voidps.errors import ConfigurationError
-from voidps.word2vec.files import READ_ERRORS, format_suffix, open_file, reason
+from voidps import ConfigurationError
+from voidps.word2vec.files.opening import READ_ERRORS, format_suffix, open_file, reason
 from voidps.word2vec.options import setting
 
 LONGEST_UNCUT_LINE = 1 << 20  # bytes; a longer one may be cut between two tokens

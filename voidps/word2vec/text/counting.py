@@ -5,11 +5,11 @@ import logging
 
 import numpy as np
 
-from voidps.errors import ConfigurationError
+from voidps import ConfigurationError
 from voidps.word2vec.arrays import Longs
-from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.lexicon import LINE_END, Lexicon
+from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.options import MAX_WINDOW, Word2VecOptions, setting
+from voidps.word2vec.text.lexicon import LINE_END, Lexicon
 from voidps.word2vec.vocabulary import Vocabulary
 
 logger = logging.getLogger("voidps")

@@ -16,16 +16,16 @@ from typing import IO, Self
 
 import numpy as np
 
-from voidps.errors import ConfigurationError
+from voidps import ConfigurationError
 from voidps.word2vec.arrays import Floats
-from voidps.word2vec.files import READ_ERRORS, format_suffix, open_file, reason
+from voidps.word2vec.files.opening import READ_ERRORS, format_suffix, open_file, reason
 from voidps.word2vec.options import setting
 
 _LONGEST_WORD = 1 << 20
 _READ_BYTES = 1 << 20
 _TEXT_NUMBERS = re.compile(rb"-?\d[-+.e\d ]+")
 
-Record = tuple[bytes, Floats]
+WordVector = tuple[bytes, Floats]
 
 
 class VectorWriter:
@@ -70,7 +70,7 @@ def check_writable(path: Path) -> None:
         raise ConfigurationError(f"cannot write the vectors to {path}: {reason(error)}") from None
 
 
-def read_vectors(path: Path, dimensions: int) -> Generator[Record, None, None]:
+def read_vectors(path: Path, dimensions: int) -> Generator[WordVector, None, None]:
     """Each word with its vector. The header is optional. An error names the record."""
     number = 0
     try:
@@ -110,7 +110,7 @@ def _promised_count(line: bytes, path: Path, dimensions: int) -> int | None:
     return int(fields[0])
 
 
-def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Record]:
+def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[WordVector]:
     first = start if start.endswith(b"\n") or not start else start + file.readline()
     for line in itertools.chain([first], file):
         if not (fields := line.split()):
@@ -129,7 +129,7 @@ def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Re
         yield word, vector
 
 
-def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[Record]:
+def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[WordVector]:
     at, size = 0, 4 * dimensions
     while True:
         space = held.find(b" ", at)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from voidps.errors import ConfigurationError, DriverError
-from voidps.node import VoidParameterServer
-from voidps.word2vec.files import reason
+from voidps import ConfigurationError, DriverError, VoidParameterServer
+from voidps.word2vec.files.opening import reason
+from voidps.word2vec.files.vector_files import VectorWriter, WordVector, read_vectors
 from voidps.word2vec.messages import VocabularyRequest
-from voidps.word2vec.vector_files import Record, VectorWriter, read_vectors
 from voidps.word2vec.vocabulary import Vocabulary
 
 BLOCK_VALUES = 1 << 20
@@ -41,7 +40,7 @@ async def import_vectors(
     unset = dict(zip(words, range(len(words)), strict=True))
     records = read_vectors(path, dimensions)
 
-    def read_block() -> list[Record]:
+    def read_block() -> list[WordVector]:
         return list(itertools.islice(records, BLOCK_VALUES // dimensions))
 
     while block := await asyncio.to_thread(read_block):

@@ -1,13 +1,13 @@
 """The few machine operations that the kernels need and numba lacks, in portable LLVM IR."""
 
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
+
+from voidps.compression.jit import intrinsic
 
 BLOCK = 64
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 _INT64 = ir.IntType(64)
 
 
@@ -55,21 +55,6 @@ def store_word(_context: Any, _address: Any, _word: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(types.int64, types.int64), generate
-
-
-@intrinsic
-def prefetch(_context: Any, _address: Any) -> Any:
-    """Start to fetch the cache line at an address, for writing."""
-
-    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        address = builder.inttoptr(args[0], ir.IntType(8).as_pointer())
-        write, keep_close, data = (ir.IntType(32)(flag) for flag in (1, 3, 1))
-        operands = [address, write, keep_close, data]
-        form = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=form), operands)
-        return context.get_dummy_value()
-
-    return types.void(types.int64), generate
 
 
 @intrinsic

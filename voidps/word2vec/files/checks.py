@@ -2,11 +2,10 @@
 
 from contextlib import closing
 
-from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError
-from voidps.word2vec.corpus import Corpus
+from voidps import ConfigurationError, VoidConfiguration
+from voidps.word2vec.files.corpus import Corpus
+from voidps.word2vec.files.vector_files import check_writable, read_vectors
 from voidps.word2vec.options import Word2VecOptions, setting
-from voidps.word2vec.vector_files import check_writable, read_vectors
 
 
 def check_shards(options: Word2VecOptions, config: VoidConfiguration) -> None:

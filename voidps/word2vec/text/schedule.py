@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voidps.errors import ConfigurationError
-from voidps.word2vec.corpus import Corpus
-from voidps.word2vec.lexicon import LINE_END, Lexicon
+from voidps import ConfigurationError
+from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.options import Word2VecOptions, setting
+from voidps.word2vec.text.lexicon import LINE_END, Lexicon
+from voidps.word2vec.text.windows import Windows, keep_chances
 from voidps.word2vec.vocabulary import Vocabulary
-from voidps.word2vec.windows import Windows, keep_chances
 
 BLOCK_BYTES = 4 << 20
 FRAME_PAIRS = 40_000

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids
-from voidps.word2vec.jit import compiled, inlined
-from voidps.word2vec.simd import LANES, clip, fma, item, load, prefetch, splat, store, sums
+from voidps.word2vec.shard.simd import LANES, clip, fma, item, load, splat, store, sums
 
 TILE = 6
 SLACK = LANES - TILE  # a tile is read and written as a whole vector: arrays of them end in this
@@ -25,17 +25,18 @@ _LOOK_AHEAD = 2  # windows
 _LOSS_EVERY = 16  # windows; a logarithm for every dot would cost as much as the update
 
 
-@inlined
+@jit.inlined
 def _fetch(table: Floats, rows: Ids, at: Ids, window: int) -> None:
     width = table.shape[1]
     if window + 1 < len(at):
         for i in range(item(at, window), item(at, window + 1)):
+            row = np.int64(table.ctypes.data) + 4 * item(rows, i) * width
             for column in range(0, width, _CACHE_LINE):
-                prefetch(table, item(rows, i) * width + column)
-            prefetch(table, item(rows, i) * width + width - 1)
+                jit.prefetch(row + 4 * column)
+            jit.prefetch(row + 4 * (width - 1))
 
 
-@inlined
+@jit.inlined
 def _mean(inputs: Floats, contexts: Ids, first: int, last: int, out: Floats) -> None:
     width = inputs.shape[1]
     share = splat(1 / (last - first))
@@ -46,7 +47,7 @@ def _mean(inputs: Floats, contexts: Ids, first: int, last: int, out: Floats) -> 
         store(out, k, total * share)
 
 
-@inlined
+@jit.inlined
 def _tile(targets: Ids, t: int, width: int) -> tuple[int, int, int, int, int, int]:
     return (
         item(targets, t) * width,
@@ -58,7 +59,7 @@ def _tile(targets: Ids, t: int, width: int) -> tuple[int, int, int, int, int, in
     )
 
 
-@inlined
+@jit.inlined
 def _spread(values: Floats, t: int) -> tuple[Any, ...]:
     """Each of a tile's six values in all lanes of a vector."""
     return (
@@ -71,12 +72,12 @@ def _spread(values: Floats, t: int) -> tuple[Any, ...]:
     )
 
 
-@inlined
+@jit.inlined
 def _add(table: Floats, index: int, rate: Any, change: Any) -> None:
     store(table, index, fma(rate, change, load(table, index)))
 
 
-@inlined
+@jit.inlined
 def _error(margin: Any) -> Any:
     """1 - sigmoid(margin), to 1e-5: a short series for exp(margin / 32), squared five times."""
     one = splat(1)
@@ -87,7 +88,7 @@ def _error(margin: Any) -> Any:
     return one / (one + power)
 
 
-@compiled
+@jit.compiled
 def partial_dots(
     inputs: Floats,
     outputs: Floats,
@@ -126,7 +127,7 @@ def partial_dots(
                 done += TILE
 
 
-@inlined
+@jit.inlined
 def _step_one(
     outputs: Floats, targets: Ids, rates: Floats, t: int, g: Floats, mean: Floats, gains: Floats
 ) -> None:
@@ -150,7 +151,7 @@ def _step_one(
         _add(outputs, r5 + k, g5 * a5, h)
 
 
-@inlined
+@jit.inlined
 def _step_many(
     outputs: Floats,
     targets: Ids,
@@ -190,7 +191,7 @@ def _step_many(
         _add(outputs, r5 + k, a5, d5)
 
 
-@compiled
+@jit.compiled
 def apply_gradients(
     inputs: Floats,
     outputs: Floats,

@@ -1,4 +1,4 @@
-"""The payload of a `SilentUpdatesMessage`.
+"""The payload of threshold encoding.
 
 It holds a record for each segment that has quanta, in rising order: a header, then a body in the
 smaller of two forms. The header is little-endian: the segment's number, the number of quanta and
@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from voidps.compression.threshold.space import SEGMENT
 from voidps.errors import ProtocolError
 from voidps.replica import Array
-from voidps.sharing.space import SEGMENT
 
 BITMAP = 255
 MAX_QUANTUM = float(np.finfo(np.float32).max)
@@ -23,7 +23,7 @@ _HEADER = struct.Struct("<IIIBd")
 
 
 @dataclass(slots=True)
-class Record:
+class SegmentQuanta:
     segment: int
     size: int
     """Elements in the segment."""
@@ -34,7 +34,7 @@ class Record:
 
     def codes(self) -> Array:
         """Twice each quantum's offset, plus one if it is negative. Raises `ProtocolError`."""
-        from voidps.sharing import packing
+        from voidps.compression.threshold import packing
 
         codes = np.empty(self.count, np.int32)
         if self.form == BITMAP:
@@ -48,7 +48,7 @@ class Record:
 
 def encode(segment: int, codes: Array, quantum: float, model_size: int) -> bytes:
     """The record for one segment's sorted int32 codes, of which there is at least one."""
-    from voidps.sharing import packing
+    from voidps.compression.threshold import packing
 
     k, bits = _best_rice_parameter(codes)
     rice_bytes, bitmap_bytes = (bits + 7) // 8, (_segment_size(segment, model_size) + 4) // 5
@@ -62,7 +62,7 @@ def encode(segment: int, codes: Array, quantum: float, model_size: int) -> bytes
     return _HEADER.pack(segment, len(codes), length, k, quantum) + body[:length].data
 
 
-def records(payload: Array, model_size: int) -> Iterator[Record]:
+def records(payload: Array, model_size: int) -> Iterator[SegmentQuanta]:
     """The records of any payload, with their headers checked. Raises `ProtocolError`."""
     if payload.dtype != np.uint8 or payload.ndim != 1:
         raise ProtocolError("an update's payload is not a flat array of bytes")
@@ -85,7 +85,7 @@ def records(payload: Array, model_size: int) -> Iterator[Record]:
         if not 0 < quantum <= MAX_QUANTUM:
             raise ProtocolError(f"an update's quantum, {quantum}, is out of range")
         previous = segment
-        yield Record(segment, size, count, form, quantum, payload[start:position])
+        yield SegmentQuanta(segment, size, count, form, quantum, payload[start:position])
 
 
 class QuantaBySegment:
@@ -109,7 +109,7 @@ def _segment_size(segment: int, model_size: int) -> int:
 
 def _best_rice_parameter(codes: Array) -> tuple[int, int]:
     """The parameter and the bits that it gives. The best lies just below log2 of the mean gap."""
-    from voidps.sharing import packing
+    from voidps.compression.threshold import packing
 
     k = max((int(codes[-1]) // 2 // len(codes)).bit_length() - 1, 0)
     bits, k = min((packing.rice_bits(codes, near), near) for near in {k, max(k - 1, 0)})

@@ -5,11 +5,12 @@ the model is. A *piece* is the part of one tensor that lies in one segment. Kern
 pieces and of their addresses, so that no Python loop runs per tensor.
 """
 
-import weakref
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from voidps.compression.addresses import TableCache
 from voidps.errors import ConfigurationError
 from voidps.replica import Array, Layout
 
@@ -44,7 +45,7 @@ class IndexSpace:
             for number, first, count in zip(numbers, firsts, counts, strict=True)
         }
         """Each segment's rows in the tables, in order, for the segments that have any."""
-        self._addresses: dict[tuple[int, ...], tuple[Array, list[weakref.ref[Array]]]] = {}
+        self._addresses = TableCache(partial(_locate, layout, self.pieces))
 
     def slices(self, segment: int) -> Iterator[tuple[str, slice, int]]:
         """Each piece's tensor, its place in the tensor, and its offset in the segment."""
@@ -56,27 +57,21 @@ class IndexSpace:
 
     def addresses(self, weights: Mapping[str, Array]) -> Array:
         """Where each piece starts in `weights`, which the caller must keep alive meanwhile."""
-        known, key = self._addresses, tuple(map(id, weights.values()))
-        if key not in known:
-            # An id means the same array only while that lives, and no model is kept alive here.
-            watchers = [weakref.ref(a, lambda _: known.pop(key, None)) for a in weights.values()]
-            known[key] = self._locate(weights), watchers
-        return known[key][0]
+        return self._addresses(list(map(weights.get, self.names)))  # type: ignore[arg-type]
 
-    def _locate(self, weights: Mapping[str, Array]) -> Array:
-        for name, spec in self.layout.weights.items():
-            array = weights.get(name)
-            if not (
-                isinstance(array, np.ndarray)
-                and (array.shape, array.dtype) == ((spec.flat_size,), spec.flat_dtype)
-                and array.flags.c_contiguous
-                and array.flags.writeable
-            ):
-                raise ConfigurationError(
-                    f"{name!r} must be a flat, contiguous and writable array "
-                    f"of {spec.flat_size} {spec.flat_dtype} values"
-                )
-        bases = np.array([weights[name].ctypes.data for name in self.names], np.int64)
-        widths = 4 << self.pieces[:, IS_DOUBLE]
-        addresses: Array = bases[self.pieces[:, TENSOR]] + self.pieces[:, START] * widths
-        return addresses
+
+def _locate(layout: Layout, pieces: Array, arrays: Sequence[Array]) -> Array:
+    for spec, array in zip(layout.weights.values(), arrays, strict=True):
+        if not (
+            isinstance(array, np.ndarray)
+            and (array.shape, array.dtype) == ((spec.flat_size,), spec.flat_dtype)
+            and array.flags.c_contiguous
+            and array.flags.writeable
+        ):
+            raise ConfigurationError(
+                f"{spec.name!r} must be a flat, contiguous and writable array "
+                f"of {spec.flat_size} {spec.flat_dtype} values"
+            )
+    bases = np.array([array.ctypes.data for array in arrays], np.int64)
+    addresses: Array = bases[pieces[:, TENSOR]] + pieces[:, START] * (4 << pieces[:, IS_DOUBLE])
+    return addresses

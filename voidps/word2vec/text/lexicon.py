@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from voidps.compression import jit
 from voidps.word2vec.arrays import Bytes, Ids, Longs
-from voidps.word2vec.jit import compiled, inlined
 
 LINE_END = -1
 
@@ -54,7 +54,7 @@ def _extended(array: Any, size: int) -> Any:
     return longer
 
 
-@inlined
+@jit.inlined
 def _is_spelt(text: Bytes, start: int, end: int, spellings: Bytes, at: int) -> bool:
     for i in range(end - start):
         if text[np.uint64(start + i)] != spellings[np.uint64(at + i)]:
@@ -62,7 +62,7 @@ def _is_spelt(text: Bytes, start: int, end: int, spellings: Bytes, at: int) -> b
     return bool(spellings[at + end - start] == _NEWLINE)
 
 
-@compiled
+@jit.compiled
 def _scan(
     text: Bytes,
     read: int,
@@ -110,7 +110,7 @@ def _scan(
     return read, found, size
 
 
-@compiled
+@jit.compiled
 def _doubled(slots: Longs) -> Longs:
     doubled = np.full(2 * len(slots), _EMPTY, np.int64)
     mask = len(doubled) - 1
@@ -123,7 +123,7 @@ def _doubled(slots: Longs) -> Longs:
     return doubled
 
 
-@compiled
+@jit.compiled
 def _spell(spellings: Bytes, starts: Longs, ids: Longs, out: Bytes) -> None:
     written = 0
     for word in ids:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
-from voidps.word2vec.jit import below, compiled, fraction, random_bits
+from voidps.word2vec.randomness import below, fraction, random_bits
 
 RUN = 4
 """Consecutive windows that stay together. They share rows, which saves memory traffic."""
@@ -39,7 +40,7 @@ class Windows:
         return _gather(self._words, self._before, self._after, first, self.frame_count, RUN)
 
 
-@compiled
+@jit.compiled
 def _choose(ids: Ids, chances: Floats, window: int, seed: int) -> tuple[Ids, Ids, Ids, int]:
     """Subsample, drop words left alone on their line, and draw each window's reach."""
     words = np.empty(len(ids), np.int32)
@@ -60,7 +61,7 @@ def _choose(ids: Ids, chances: Floats, window: int, seed: int) -> tuple[Ids, Ids
     return words[:kept], before[:kept], after[:kept], pairs
 
 
-@compiled
+@jit.compiled
 def _gather(
     words: Ids, before: Ids, after: Ids, first: int, stride: int, run: int
 ) -> tuple[Ids, Ids, Ids]:

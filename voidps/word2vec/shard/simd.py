@@ -2,22 +2,20 @@
 
 Rows are short, often under 64 columns, and numba's own vectoriser spends most of such a loop on
 checks and remainders. LLVM lowers these operations to AVX, to pairs of NEON or SSE registers, or to
-scalars. Nothing here checks bounds. numba's disk cache does not watch this file: after a change,
-touch `kernels.py`.
+scalars. Nothing here checks bounds.
 """
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-LANES = 8
+from voidps.compression import jit
 
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+LANES = 8
 
 _INT = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -51,7 +49,7 @@ def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-@intrinsic
+@jit.intrinsic
 def item(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without the test for a negative index that numba would add."""
 
@@ -61,7 +59,7 @@ def item(_: Any, array: Any, index: Any) -> Any:
     return array.dtype(array, types.intp), emit
 
 
-@intrinsic
+@jit.intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """The lanes that start at flat `index` of a contiguous float32 array."""
 
@@ -72,7 +70,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return _lanes(array, types.intp), emit
 
 
-@intrinsic
+@jit.intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         at = builder.bitcast(_element(context, builder, signature, args), _VECTOR.as_pointer())
@@ -81,19 +79,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, types.intp, _lanes), emit
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring the cache line of flat `index` in from memory."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        at = builder.bitcast(_element(context, builder, signature, args), cgutils.voidptr_t)
-        read, keep_close, data = _INT(0), _INT(3), _INT(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [at, read, keep_close, data])
-
-    return types.void(array, types.intp), emit
-
-
-@intrinsic
+@jit.intrinsic
 def splat(_: Any, value: Any) -> Any:
     """`value` in every lane."""
 
@@ -104,7 +90,7 @@ def splat(_: Any, value: Any) -> Any:
     return _lanes(types.float32), emit
 
 
-@intrinsic
+@jit.intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the CPU can."""
 
@@ -114,7 +100,7 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanes(_lanes, _lanes, _lanes), emit
 
 
-@intrinsic
+@jit.intrinsic
 def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x, low, high = args
@@ -124,7 +110,7 @@ def clip(_: Any, value: Any, low: Any, high: Any) -> Any:
     return _lanes(_lanes, _lanes, _lanes), emit
 
 
-@intrinsic
+@jit.intrinsic
 def sums(_: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
     """The totals of six vectors in the first six lanes. Two more lanes repeat the last two."""
 
@@ -142,7 +128,7 @@ def sums(_: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    @intrinsic
+    @jit.intrinsic
     def lanewise(_: Any, a: Any, b: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return getattr(builder, instruction)(*args)

@@ -6,54 +6,29 @@ bounds-checked, so codes must come from `find` or from a decoder. Nothing uses f
 `apply` only adds, so that every CPU gives the same bits.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 import numpy as np
 
+from voidps.compression.intrinsics import BLOCK, cast_like, far_apart, pointer_at, trailing_zeros
+from voidps.compression.jit import inlined, kernel, prefetch
+from voidps.compression.threshold.space import IS_DOUBLE, LENGTH, OFFSET
 from voidps.replica import Array
-from voidps.sharing.intrinsics import (
-    BLOCK,
-    cast_like,
-    far_apart,
-    pointer_at,
-    prefetch,
-    trailing_zeros,
-)
-from voidps.sharing.space import IS_DOUBLE, LENGTH, OFFSET
 
 RUN = 4
 _LOOK_AHEAD = 16
-Function = TypeVar("Function", bound=Callable[..., Any])
 Sent = tuple[Array, float]
 """An update on its way: its codes in this segment, and the size of its quanta."""
 
-# No kernel allocates, so they do without numba's reference counts, which are atomic and slow.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
 
-
-def kernel(function: Function) -> Function:
-    try:
-        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
-    except RuntimeError:  # No folder for the cache is writable, as in a read-only container.
-        return cast(Function, numba.njit(function, **_OPTIONS))
-
-
-def helper(function: Function) -> Function:
-    """A function that only kernels call."""
-    options = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, forceinline=True, **options))
-
-
-@helper
+@inlined
 def _seek(codes: Array, cursor: int, offset: int) -> int:
     while cursor < len(codes) and codes[cursor] >> 1 < offset:
         cursor += 1
     return cursor
 
 
-@helper
+@inlined
 def _amount(sent: Sent, cursor: int, offset: int) -> float:
     codes, quantum = sent
     if cursor < len(codes) and codes[cursor] >> 1 == offset:
@@ -61,12 +36,12 @@ def _amount(sent: Sent, cursor: int, offset: int) -> float:
     return 0.0
 
 
-@helper
+@inlined
 def _offset_at(codes: Array, cursor: int) -> int:
     return codes[cursor] >> 1 if cursor < len(codes) else 1 << 40
 
 
-@helper
+@inlined
 def _find_in_piece(
     piece: Array,
     addresses: tuple[int, int],
@@ -132,34 +107,12 @@ def find(
     return found
 
 
-@helper
-def _is_finite(address: int, length: int, exponent: Any) -> bool:
-    words, is_spoilt = pointer_at(address, exponent), False
-    for index in range(length):
-        is_spoilt |= cast_like(words[index] & exponent, exponent) == exponent
-    return not is_spoilt
-
-
-@kernel
-def all_finite(pieces: Array, addresses: Array) -> bool:
-    """It takes the tables of all segments at once, and reads half as much as `find`."""
-    for row in range(len(pieces)):
-        address, length = addresses[row], pieces[row, LENGTH]
-        if pieces[row, IS_DOUBLE]:
-            is_finite = _is_finite(address, length, np.int64(0x7FF << 52))
-        else:
-            is_finite = _is_finite(address, length, np.int32(0xFF << 23))
-        if not is_finite:
-            return False
-    return True
-
-
-@helper
+@inlined
 def _gained(local: int, shared: int, index: int, like: Any) -> float:
     return float(pointer_at(local, like)[index] - pointer_at(shared, like)[index])
 
 
-@helper
+@inlined
 def _take_off(sent: Sent, offsets: Array, residuals: Array, count: int) -> None:
     codes, quantum = sent
     cursor = 0
@@ -209,7 +162,7 @@ def sample(
     return taken
 
 
-@helper
+@inlined
 def _row_of(pieces: Array, row: int, offset: int | np.int64) -> int:
     while offset >= pieces[row, OFFSET] + pieces[row, LENGTH]:
         row += 1

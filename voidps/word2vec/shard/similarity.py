@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from voidps.errors import DriverError
+from voidps import DriverError
 from voidps.word2vec.arrays import Floats
 from voidps.word2vec.vocabulary import Vocabulary
 

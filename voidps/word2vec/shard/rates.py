@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids
-from voidps.word2vec.jit import compiled
-from voidps.word2vec.windows import RUN
+from voidps.word2vec.text.windows import RUN
 
 _CHANCE_REPEATS = 2 * RUN  # a run uses even a rare row several times, which says nothing of others
 
@@ -42,7 +42,7 @@ class RowUse:
         return _rates(rows, self._expected, self._tally, *numbers)
 
 
-@compiled
+@jit.compiled
 def _rates(
     rows: Ids, expected: Floats, tally: Ids, size: Any, alpha: Any, cap: Any, other_frames: Any
 ) -> Floats:

@@ -6,9 +6,9 @@ only `codes`, and return whether `body` held exactly `len(codes)` quanta, all be
 
 import numpy as np
 
+from voidps.compression.intrinsics import load_word, store_word, trailing_zeros
+from voidps.compression.jit import inlined, kernel
 from voidps.replica import Array
-from voidps.sharing.intrinsics import load_word, store_word, trailing_zeros
-from voidps.sharing.kernels import helper, kernel
 
 SLACK = 8
 """`pack_rice` stores whole words, so its output needs this many bytes to spare."""
@@ -43,7 +43,7 @@ def pack_rice(codes: Array, k: int, body: Array) -> None:
         address, word, filled = address + (filled >> 3), word >> (filled & ~7), filled & 7
 
 
-@helper
+@inlined
 def _peek(body: Array, bit: int) -> int:
     """The `_SURE_BITS` bits from `bit` on, with zeros beyond the end."""
     byte, word = bit >> 3, 0

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
-from voidps.word2vec.jit import below, compiled, fraction, random_bits
-from voidps.word2vec.kernels import SLACK, TILE
+from voidps.word2vec.randomness import below, fraction, random_bits
+from voidps.word2vec.shard.kernels import SLACK, TILE
 
 
-@compiled
+@jit.compiled
 def alias_table(weights: Floats) -> tuple[Floats, Ids]:
     """Vose's method: pick a slot evenly, keep it with its chance, or else take its alias.
 
@@ -38,7 +39,7 @@ def alias_table(weights: Floats) -> tuple[Floats, Ids]:
     return chance, alias
 
 
-@compiled
+@jit.compiled
 def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
     """The tree for falling `counts`: every node's link (2 * parent + code) and depth.
 
@@ -63,7 +64,7 @@ def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
     return links, depths
 
 
-@compiled
+@jit.compiled
 def subtree_totals(links: Ids, values: Floats) -> Floats:
     """For each inner node of a Huffman tree, the sum of the `values` of the words under it."""
     size = len(values)
@@ -73,7 +74,7 @@ def subtree_totals(links: Ids, values: Floats) -> Floats:
     return totals
 
 
-@compiled
+@jit.compiled
 def draw_targets(
     words: Ids,
     seed: int,

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.sharing import reference
+from voidps.compression.threshold import encoding
+from voidps.compression.threshold.space import SEGMENT
 from voidps.errors import ProtocolError
-from voidps.sharing import encoding
-from voidps.sharing.space import SEGMENT
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 

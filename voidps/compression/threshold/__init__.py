@@ -1,0 +1,1 @@
+"""Threshold encoding (Strom 2015). `codec` is its face; it imports no other codec."""
