@@ -142,6 +142,10 @@ def endless():
     [
         (Everything("3"), r"Everything\.count: expected int, got str"),
         (Everything(2**64), "Everything"),
+        (Everything(0, rate=np.array(1.0)), "rate: expected float, got ndarray"),
+        (Everything(0, names={"a"}), "names: expected a list or tuple, got set"),
+        (Everything(0, by_rank={3: [0.5, "x"]}), r"by_rank\.3\.1: expected float, got str"),
+        (Everything(0, task_id="7"), "task_id an int"),
         (Everything(0, mode="max"), r"mode: expected one of \['sum', 'mean'\]"),
         (Everything(0, weights=np.zeros(1)), "weights: expected an array of float32"),
         (Everything(0, names="abc"), "names: expected a list"),
@@ -172,6 +176,7 @@ def test_a_senders_mistake_names_the_field(message, complaint):
         ([header("Everything", True)], "expected int, got bool"),
         ([header("Loose", 1, 2)], "at most 1 fields"),
         ([header("Loose", msgpack.ExtType(1, b""))], "expected plain data"),
+        ([header("Loose", [1.0, []])], "expected plain data"),
         ([header("Frame", [["Loose", [1]]])], "expected TrainingMessage"),
         ([header("Batch", ["|O", 1]), bytes(8)], "not an array type"),
         ([header("Batch", ["|u1", -1]), b"x"], "shape is malformed"),
@@ -209,6 +214,26 @@ def test_lists_that_only_claim_to_be_long_allocate_nothing():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2_000_000  # believing them would take 400 MB
+
+
+@pytest.mark.parametrize(
+    ("hint", "wrong"),
+    [
+        (list[str], [0] * 50_000),
+        (tuple[str, ...], [0] * 50_000),
+        (dict[int, str], dict.fromkeys(range(50_000))),
+    ],
+    ids=["list", "tuple", "dict"],
+)
+def test_a_container_is_refused_at_its_first_wrong_item(hint, wrong):
+    bulk = MessageCodec([make_dataclass("Bulk", [("v", hint)], bases=(VoidMessage,), frozen=True)])
+    frames = [header("Bulk", wrong)]
+    tracemalloc.start()
+    with pytest.raises(ProtocolError, match=r"Bulk\.v\.0: expected str"):
+        bulk.decode(frames)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10_000_000  # a complaint about each item would take more
 
 
 def test_the_header_limit_holds_both_ways(monkeypatch):

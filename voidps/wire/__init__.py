@@ -1,4 +1,7 @@
-"""Typed messages and their bytes. docs/wire.md describes the format."""
+"""Typed messages and their bytes, as docs/wire.md describes them. Start reading at `codec`.
+
+Nothing here does I/O. Of voidps, it imports only `errors`.
+"""
 
 from voidps.wire.codec import PROTOCOL_VERSION, MessageCodec, message_bytes
 from voidps.wire.messages import Frame, TrainingMessage, VoidMessage

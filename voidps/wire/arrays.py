@@ -5,7 +5,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from voidps.wire.walk import Mismatch, Walk
 
@@ -27,8 +26,17 @@ def _ml_dtype(name: str) -> np.dtype[Any]:
     return dtype
 
 
-def pack_array(array: NDArray[Any], walk: Walk) -> list[Any]:
+def _check_elements(dtype: np.dtype[Any], elements: tuple[type, ...]) -> None:
+    if not issubclass(dtype.type, elements):
+        names = " or ".join(element.__name__ for element in elements)
+        raise Mismatch(f"expected an array of {names}, got one of {dtype}")
+
+
+def pack_array(array: Any, walk: Walk, elements: tuple[type, ...] = (np.generic,)) -> list[Any]:
     """Add the array's bytes to the frames, copied only if they are not in C order."""
+    if not isinstance(array, (np.ndarray, np.generic)):  # arithmetic on 0-d arrays gives scalars
+        raise Mismatch.expected("an array", array)
+    _check_elements(array.dtype, elements)
     name = _NAMES.get(array.dtype)
     if name is None:
         name = array.dtype.name
@@ -42,7 +50,7 @@ def pack_array(array: NDArray[Any], walk: Walk) -> list[Any]:
     return [name, *array.shape]
 
 
-def unpack_array(raw: Any, walk: Walk) -> NDArray[Any]:
+def unpack_array(raw: Any, walk: Walk, elements: tuple[type, ...] = (np.generic,)) -> Any:
     """View the next frame as an array, copied only if it is unaligned or read-only."""
     if type(raw) is not list or not raw or type(raw[0]) is not str:
         raise Mismatch.expected("an array", raw)
@@ -52,9 +60,13 @@ def unpack_array(raw: Any, walk: Walk) -> NDArray[Any]:
         if name not in _ML_DTYPES:
             raise Mismatch(f"{name[:40]!r} is not an array type")
         dtype = _ml_dtype(name)
+    _check_elements(dtype, elements)
     if len(shape) > MAX_DIMENSIONS or not all(type(n) is int and n >= 0 for n in shape):
         raise Mismatch("the array's shape is malformed")
-    frame = walk.next_frame()
+    if walk.used == len(walk.frames):
+        raise Mismatch("the array's frame is missing")
+    frame = walk.frames[walk.used]
+    walk.used += 1
     claimed, present = math.prod(shape) * dtype.itemsize, memoryview(frame).nbytes
     if claimed != present:
         raise Mismatch(f"the array claims {claimed} bytes, but its frame holds {present}")

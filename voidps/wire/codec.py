@@ -7,10 +7,10 @@ import msgpack
 import numpy as np
 
 from voidps.errors import ConfigurationError, ProtocolError
-from voidps.wire.annotations import record_of
 from voidps.wire.messages import VoidMessage
-from voidps.wire.shapes import Message, Record
-from voidps.wire.walk import Buffer, Mismatch, Walk
+from voidps.wire.schemas import fields_of
+from voidps.wire.tagged import pack_message, unpack_message
+from voidps.wire.walk import Buffer, FieldCodec, Mismatch, Walk
 
 PROTOCOL_VERSION = 1
 MAX_HEADER_BYTES = 128 << 20
@@ -18,14 +18,13 @@ MAX_FRAMES = 1 << 20
 
 _SCAN_ABOVE_BYTES = 2048
 _TEXT_ERRORS = "surrogatepass"  # a file name may hold lone surrogates
-_ANY_MESSAGE = Message()
 
 
 class MessageCodec:
     """Encodes and decodes the registered types, and no others."""
 
     def __init__(self, types: Iterable[type[VoidMessage]] = ()) -> None:
-        self._records: dict[str, Record] = {}
+        self._registered: dict[str, FieldCodec] = {}
         self.register(*types)
 
     def register(self, *types: type[VoidMessage]) -> None:
@@ -33,8 +32,8 @@ class MessageCodec:
         for kind in types:
             if not (isinstance(kind, type) and issubclass(kind, VoidMessage)):
                 raise ConfigurationError(f"{kind!r} is not a subclass of VoidMessage")
-            record = record_of(kind)  # type: ignore[arg-type]
-            known = self._records.setdefault(kind.__name__, record).kind
+            fields = fields_of(kind)  # type: ignore[arg-type]
+            known = self._registered.setdefault(kind.__name__, fields).kind
             if known is not kind:
                 raise ConfigurationError(
                     f"two message classes are named {kind.__name__}, in {known.__module__} and in "
@@ -46,9 +45,9 @@ class MessageCodec:
 
         Raises `ConfigurationError`, naming the field, if a value does not fit its annotation.
         """
-        walk = Walk(self._records, [b""])
+        walk = Walk(self._registered, [b""])
         try:
-            content = [PROTOCOL_VERSION, _ANY_MESSAGE.pack(message, walk)]
+            content = [PROTOCOL_VERSION, pack_message(message, walk)]
             header = walk.frames[0] = msgpack.packb(content, unicode_errors=_TEXT_ERRORS)
             _check_limits(len(header), len(walk.frames))
         except Mismatch as mismatch:
@@ -78,8 +77,8 @@ class MessageCodec:
         if content[0] != PROTOCOL_VERSION:
             raise Mismatch(f"it has protocol version {content[0]}, not {PROTOCOL_VERSION}")
         _, body = content
-        walk = Walk(self._records, list(frames))
-        message: VoidMessage = _ANY_MESSAGE.unpack(body, walk)
+        walk = Walk(self._registered, list(frames))
+        message: VoidMessage = unpack_message(body, walk)
         if walk.used != len(frames):
             raise Mismatch(f"{len(frames) - walk.used} of its frames belong to no array")
         return message

@@ -1,38 +1,46 @@
 """What one pass over a message carries along, whether it encodes or decodes."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from voidps.wire.shapes import Record
+from pydantic_core import SchemaValidator, ValidationError
 
 Buffer = bytes | bytearray | memoryview
 
 MAX_NESTING = 64
+_CONTAINERS = {"list_type": "a list", "tuple_type": "a list or tuple", "dict_type": "a dict"}
 
 
-class Mismatch(Exception):
+class Mismatch(ValueError):
     """A value does not fit its field. The codec makes this the caller's or the peer's error."""
 
-    def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.path = ""
+    path: tuple[str | int, ...] = ()
 
     @classmethod
     def expected(cls, what: str, value: Any) -> "Mismatch":
         return cls(f"expected {what}, got {type(value).__name__}")
 
     def describe(self) -> str:
-        return f"{self.path.lstrip('.')[:200]}: {self}" if self.path else str(self)
+        return f"{'.'.join(map(str, self.path))[:200]}: {self}" if self.path else str(self)
+
+
+class FieldCodec(Protocol):
+    """Turns the fields of one dataclass into a list that msgpack can write, and back."""
+
+    kind: type
+
+    def pack(self, value: Any, walk: "Walk") -> list[Any]: ...
+
+    def unpack(self, raw: Any, walk: "Walk", **ids: Any) -> Any: ...
 
 
 class Walk:
-    """The known message types, the frames (the header is the first), and the current depth."""
+    """The registered message types, the frames (the header is the first), and the depth."""
 
-    __slots__ = ("depth", "frames", "records", "used")
+    __slots__ = ("depth", "frames", "registered", "used")
 
-    def __init__(self, records: Mapping[str, "Record"], frames: list[Buffer]) -> None:
-        self.records = records
+    def __init__(self, registered: Mapping[str, FieldCodec], frames: list[Buffer]) -> None:
+        self.registered = registered
         self.frames = frames
         self.used = 1
         self.depth = 0
@@ -42,8 +50,17 @@ class Walk:
         if self.depth > MAX_NESTING:
             raise Mismatch(f"it is nested more than {MAX_NESTING} deep")
 
-    def next_frame(self) -> Buffer:
-        if self.used == len(self.frames):
-            raise Mismatch("the array's frame is missing")
-        self.used += 1
-        return self.frames[self.used - 1]
+    def validate(self, validator: SchemaValidator, value: Any, path: tuple[str, ...] = ()) -> Any:
+        """What the validator makes of a value, or a `Mismatch` with the first thing wrong."""
+        try:
+            return validator.validate_python(value, context=self)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        mismatch = error.get("ctx", {}).get("error")
+        if error["type"] == "scalar" or error["type"] in _CONTAINERS:
+            wanted = _CONTAINERS.get(error["type"], error["msg"])
+            mismatch = Mismatch.expected(wanted, error["input"])
+        elif not isinstance(mismatch, Mismatch):
+            mismatch = Mismatch(error["msg"][:200])
+        mismatch.path = path + error["loc"] + mismatch.path
+        raise mismatch
