@@ -9,11 +9,11 @@ import zmq
 import zmq.asyncio
 
 from voidps.config import Address
-from voidps.transport.packets import NO_TOKEN, Data, Hello
+from voidps.transport.packets import NO_TOKEN, DataPacket, DialPacket
 
 TERABYTE = 10**12
 GARBAGE = random.Random(0).randbytes(100_000)
-HELLO = Hello(b"stranger", NO_TOKEN, 1, 60.0, 0, 1000)
+DIAL = DialPacket(b"stranger", NO_TOKEN, 1, 60.0, 0, 1000)
 
 _ZMTP_GREETING = b"\xff" + bytes(8) + b"\x7f\3\0"
 
@@ -23,7 +23,7 @@ def zmtp_frame_claiming(size, mechanism):
 
 
 def message_claiming(size):
-    return Data(0, 0, 1000, False, struct.pack("<IQ", 1, size))
+    return DataPacket(0, 0, 1000, False, struct.pack("<IQ", 1, size))
 
 
 async def send_bytes(address, data):

@@ -11,8 +11,8 @@ import pytest
 
 from tests.transport.counting_job import Count, configuration
 from tests.transport.strangers import (
+    DIAL,
     GARBAGE,
-    HELLO,
     TERABYTE,
     dealer,
     message_claiming,
@@ -22,6 +22,7 @@ from tests.transport.strangers import (
 from voidps.errors import HandshakeError, PeerLostError
 from voidps.node import JobControl, NodeRole, VoidParameterServer
 from voidps.transport import LinkSettings, ZmqTransport
+from voidps.wire import PROTOCOL_VERSION
 
 ROOT = Path(__file__).parents[2]
 
@@ -71,7 +72,7 @@ async def terabyte_array(address, secret):
     greetings = {"w": [2, ["|u1", TERABYTE]]}
     hello = ["Hello", ["id", "worker", None, "", False, 0, {}, greetings]]
     async with link_to(address, secret) as link:
-        link.send([msgpack.packb([1, hello]), b"x"])
+        link.send([msgpack.packb([PROTOCOL_VERSION, hello]), b"x"])
         with pytest.raises(PeerLostError):
             while True:
                 await link.receive()
@@ -84,7 +85,7 @@ async def terabyte_message_or_no_secret(address, secret):
                 pass
         return
     async with dealer(address) as socket:
-        for packet in HELLO, message_claiming(TERABYTE):
+        for packet in DIAL, message_claiming(TERABYTE):
             await socket.send_multipart(packet.encode())
             await socket.recv_multipart()
 

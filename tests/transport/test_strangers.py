@@ -7,8 +7,8 @@ import pytest
 import zmq
 
 from tests.transport.strangers import (
+    DIAL,
     GARBAGE,
-    HELLO,
     TERABYTE,
     dealer,
     message_claiming,
@@ -18,7 +18,7 @@ from tests.transport.strangers import (
 from tests.transport.worlds import eventually, in_memory, on_sockets, read
 from voidps.errors import PeerLostError
 from voidps.transport.curve import Keys
-from voidps.transport.packets import Data, Ending, Welcome, decode_packet
+from voidps.transport.packets import AcceptPacket, DataPacket, Ending, decode_packet
 
 
 async def assert_refused(world, links, count):
@@ -53,15 +53,15 @@ async def test_a_peer_that_breaks_the_rules_is_told_why(world):
     links = await world.pair()
     offences = {
         "claims 1000000000000 bytes": message_claiming(TERABYTE),
-        "claims 4294967295 frames": Data(0, 0, 0, False, struct.pack("<I", 2**32 - 1)),
-        "out of order": Data(5, 0, 0, False, b"x"),
-        "out of range": Data(0, 5, 0, False, b""),
-        "out of place": HELLO,
+        "claims 4294967295 frames": DataPacket(0, 0, 0, False, struct.pack("<I", 2**32 - 1)),
+        "out of order": DataPacket(5, 0, 0, False, b"x"),
+        "out of range": DataPacket(0, 5, 0, False, b""),
+        "out of place": DIAL,
     }
     for count, (complaint, packet) in enumerate(offences.items(), 1):
         async with dealer(world.address) as socket:
-            await socket.send_multipart(HELLO.encode())
-            assert isinstance(decode_packet(await socket.recv_multipart()), Welcome)
+            await socket.send_multipart(DIAL.encode())
+            assert isinstance(decode_packet(await socket.recv_multipart()), AcceptPacket)
             link = await world.master.accept()
             link.trust()
             await socket.send_multipart(packet.encode())
@@ -75,9 +75,9 @@ async def test_a_peer_that_breaks_the_rules_is_told_why(world):
 async def test_credit_is_enforced(world):
     links = await world.pair(buffer_bytes=100)
     async with dealer(world.address) as socket:
-        await socket.send_multipart(HELLO.encode())
+        await socket.send_multipart(DIAL.encode())
         assert decode_packet(await socket.recv_multipart()).credit == 100
-        await socket.send_multipart(Data(0, 0, 0, False, bytes(101)).encode())
+        await socket.send_multipart(DataPacket(0, 0, 0, False, bytes(101)).encode())
         assert "exceeds its credit" in decode_packet(await socket.recv_multipart()).reason
     await assert_refused(world, links, 1)
 
@@ -86,9 +86,10 @@ async def test_credit_is_enforced(world):
 async def test_another_version_is_told_ours(world):
     links = await world.pair()
     async with dealer(world.address) as socket:
-        await socket.send(b"voidps\x09 and whatever comes then")
-        goodbye = decode_packet(await socket.recv_multipart())
-    assert goodbye == (Ending.REFUSED, "it speaks link version 1, not 9")
+        await socket.send(b"voidps\x01 and whatever comes then")
+        ending, reason = decode_packet(await socket.recv_multipart())
+    assert ending is Ending.REFUSED
+    assert reason.startswith("it speaks protocol version 2, not 1. Install the same")
     await assert_refused(world, links, 1)
 
 
@@ -120,9 +121,9 @@ async def test_no_packet_makes_an_endpoint_raise(world):
     world.master.transmit = lambda route, frames: type(route) is int or deliver(route, frames)
     world.master.hang_up = lambda route, flush: type(route) is int or hang_up(route, flush)
     for route in range(2000):
-        hello = HELLO._replace(session=rng.randbytes(8))
-        data = Data(0, 0, 1000, True, struct.pack("<IQQ", 2, 3, 0) + b"abc")
-        for packet in hello, data:
+        dial = DIAL._replace(link_id=rng.randbytes(8))
+        data = DataPacket(0, 0, 1000, True, struct.pack("<IQQ", 2, 3, 0) + b"abc")
+        for packet in dial, data:
             damaged = bytearray(packet.encode()[0])
             if rng.random() < 0.5:
                 damaged[rng.randrange(len(damaged))] = rng.randrange(256)

@@ -1,4 +1,7 @@
-"""A job's settings, from keywords, a job file or a launcher's environment."""
+"""A job's settings, from keywords, a job file or a launcher's environment.
+
+Start reading at `configuration`. Of voidps, it imports only `errors`.
+"""
 
 from voidps.config.address import Address
 from voidps.config.configuration import VoidConfiguration

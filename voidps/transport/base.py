@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-Buffer = bytes | bytearray | memoryview
+from voidps.wire import Buffer as Buffer
 
 
 @dataclass(frozen=True)

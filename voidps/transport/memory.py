@@ -13,7 +13,7 @@ from voidps.config import Address
 from voidps.errors import ConfigurationError, HandshakeError
 from voidps.transport.base import Buffer, LinkSettings
 from voidps.transport.curve import secret_mismatch
-from voidps.transport.endpoint import Route, Session
+from voidps.transport.endpoint import Route, RoutedLink
 from voidps.transport.shell import EndpointTransport
 
 _FIRST_FREE_PORT = 49152
@@ -174,7 +174,7 @@ class MemoryTransport(EndpointTransport):
         self._secret: str | None = None
         self._frozen = self._killed = False
         self._timer: asyncio.TimerHandle | None = None
-        self._mismatches: dict[Route, tuple[Session, HandshakeError]] = {}
+        self._mismatches: dict[Route, tuple[RoutedLink, HandshakeError]] = {}
 
     async def open(self, settings: LinkSettings) -> None:
         self._start(settings)
@@ -203,19 +203,19 @@ class MemoryTransport(EndpointTransport):
     def random_bytes(self, count: int) -> bytes:
         return self._network._random.randbytes(count)
 
-    def dial(self, session: Session) -> Route | None:
-        listener = self._network._listeners.get(Address.parse(session.address).port)
+    def dial(self, link: RoutedLink) -> Route | None:
+        listener = self._network._listeners.get(Address.parse(link.address).port)
         if listener is None or self._killed:
-            if not session.established:
-                session.trouble = "nothing is listening there"
+            if not link.established:
+                link.trouble = "nothing is listening there"
             return None
         self._network.counters["connections"] += 1
         near, far = _End(self), _End(listener)
         near.far, far.far = far, near
         if listener._secret != self._secret:
             listener._opened().refused += 1
-            error = secret_mismatch(session.address, bool(self._secret), bool(listener._secret))
-            self._mismatches[near] = session, error
+            error = secret_mismatch(link.address, bool(self._secret), bool(listener._secret))
+            self._mismatches[near] = link, error
             far.close()
             near.carry(None)
         return near
@@ -242,15 +242,15 @@ class MemoryTransport(EndpointTransport):
         if self._endpoint and self._endpoint.deadline < math.inf and not self._killed:
             self._timer = self._loop.call_at(self._endpoint.deadline, self._tick)
 
-    def changed(self, session: Session | None) -> None:
-        if session is not None:
+    def changed(self, link: RoutedLink | None) -> None:
+        if link is not None:
             network = self._network
-            network.peak_unread_bytes = max(network.peak_unread_bytes, session.inbox.held_bytes)
-        super().changed(session)
+            network.peak_unread_bytes = max(network.peak_unread_bytes, link.incoming.held_bytes)
+        super().changed(link)
 
-    def _queued(self, session: Session) -> None:
+    def _queued(self, link: RoutedLink) -> None:
         network = self._network
-        network.peak_queued_bytes = max(network.peak_queued_bytes, session.outbox.held_bytes)
+        network.peak_queued_bytes = max(network.peak_queued_bytes, link.outgoing.held_bytes)
 
     def _arrive(self, end: _End, packet: bytes | None) -> None:
         endpoint = self._opened()
@@ -259,8 +259,8 @@ class MemoryTransport(EndpointTransport):
             return
         end.close()
         if end in self._mismatches and not self._mismatches[end][0].established:
-            session, error = self._mismatches[end]
-            endpoint.abort(session, "", error)
+            link, error = self._mismatches[end]
+            endpoint.abort(link, "", error)
         else:
             endpoint.on_lost(end, self.now())
 
@@ -269,16 +269,16 @@ class MemoryTransport(EndpointTransport):
             endpoint = self._opened()
             endpoint.tick(max(self.now(), endpoint.deadline))  # a loop may be a hair early
 
-    def _is_suspended(self, session: Session | None) -> bool:
-        if self._killed and session is not None and session.error is not None:
-            return not session.closing and not self._closed
+    def _is_suspended(self, link: RoutedLink | None) -> bool:
+        if self._killed and link is not None and link.error is not None:
+            return not link.closing and not self._closed
         return (self._frozen or self._killed) and not self._closed
 
-    async def _until_closed(self, session: Session) -> None:
+    async def _until_closed(self, link: RoutedLink) -> None:
         if self._killed and self._endpoint:
-            self._endpoint.abort(session, "its host was killed")
+            self._endpoint.abort(link, "its host was killed")
         else:
-            await super()._until_closed(session)
+            await super()._until_closed(link)
 
     def _thaw(self) -> None:
         if self._frozen:
@@ -293,9 +293,9 @@ class MemoryTransport(EndpointTransport):
                 if end.far.owner is self and not end.broken:
                     end._drop_packets()
         self._leave_network()
-        for session in list(self._endpoint.sessions.values()) if self._endpoint else ():
-            if session.closing:
-                self._opened().abort(session, "its host was killed")
+        for link in list(self._endpoint.links.values()) if self._endpoint else ():
+            if link.closing:
+                self._opened().abort(link, "its host was killed")
 
     def _leave_network(self) -> None:
         network = self._network

@@ -1,7 +1,7 @@
 """How much a link puts on the network at once, from the rate that acknowledgements show.
 
 A chunk is a sign of life only once it is whole, so it must cross well within a heartbeat. And what
-is in flight delays every acknowledgement and goodbye behind it, so it must not take long either.
+is in flight delays every acknowledgement and ending behind it, so it must not take long either.
 """
 
 from collections import deque

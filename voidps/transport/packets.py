@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 from voidps.errors import ProtocolError
 from voidps.transport.base import Buffer
+from voidps.wire import PROTOCOL_VERSION
 
-LINK_VERSION = 1
-MAX_CHUNK_BYTES = 4 << 20
+MAX_CHUNK_BYTES = 4 << 20  # larger chunks are faster, but gain little past this size
 MAX_PACKET_BYTES = MAX_CHUNK_BYTES + 1024
 NO_TOKEN = bytes(8)
 
 _MAX_REASON_BYTES = 2048
 _OWN_FRAME_BYTES = 1 << 16
-_DATA, _DATA_ASKING, _WELCOME, _GOODBYE, _HELLO = 1, 2, 3, 4, ord("v")
+_DATA, _DATA_ASKING, _ACCEPT, _END, _DIAL = 1, 2, 3, 4, ord("v")
 _MAGIC = b"voidps"
 _DATA_HEAD = struct.Struct("<BQQI")
-_HELLO_BODY = struct.Struct("<6sB8s8sIdQI")
-_WELCOME_BODY = struct.Struct("<B8sdQI")
+_DIAL_BODY = struct.Struct("<6sB8s8sIdQI")
+_ACCEPT_BODY = struct.Struct("<B8sdQI")
 
 
-class Hello(NamedTuple):
+class DialPacket(NamedTuple):
     """The dialler's first packet on each connection."""
 
-    session: bytes
+    link_id: bytes
     token: bytes  # the listener's, once known: it tells a reconnect from a new link
     attempt: int
     failure_timeout: float
@@ -33,26 +33,28 @@ class Hello(NamedTuple):
     credit: int
 
     def encode(self) -> list[Buffer]:
-        return [_HELLO_BODY.pack(_MAGIC, LINK_VERSION, *self)]
+        return [_DIAL_BODY.pack(_MAGIC, PROTOCOL_VERSION, *self)]
 
 
 class OtherVersion(NamedTuple):
-    """A hello of which nothing else can be read."""
+    """A `DialPacket` of which nothing else can be read."""
 
     version: int
 
 
-class Welcome(NamedTuple):
+class AcceptPacket(NamedTuple):
+    """The listener's answer to a `DialPacket`."""
+
     token: bytes
     failure_timeout: float
     received: int
     credit: int
 
     def encode(self) -> list[Buffer]:
-        return [_WELCOME_BODY.pack(_WELCOME, *self)]
+        return [_ACCEPT_BODY.pack(_ACCEPT, *self)]
 
 
-class Data(NamedTuple):
+class DataPacket(NamedTuple):
     """A stretch of the sender's stream. An empty one is an acknowledgement or a heartbeat."""
 
     offset: int
@@ -76,16 +78,18 @@ class Ending(IntEnum):
     REFUSED = 3
 
 
-class Goodbye(NamedTuple):
+class EndPacket(NamedTuple):
+    """Ends the link for good, from either side."""
+
     ending: Ending
     reason: str = ""
 
     def encode(self) -> list[Buffer]:
         reason = self.reason.encode(errors="replace")[:_MAX_REASON_BYTES]
-        return [bytes([_GOODBYE, self.ending]) + reason]
+        return [bytes([_END, self.ending]) + reason]
 
 
-Packet = Hello | OtherVersion | Welcome | Data | Goodbye
+Packet = DialPacket | OtherVersion | AcceptPacket | DataPacket | EndPacket
 
 
 def decode_packet(frames: Sequence[Buffer]) -> Packet:
@@ -96,9 +100,11 @@ def decode_packet(frames: Sequence[Buffer]) -> Packet:
         if kind in (_DATA, _DATA_ASKING):
             _, offset, received, credit = _DATA_HEAD.unpack_from(head)
             if len(frames) == 1:
-                return Data(offset, received, credit, kind == _DATA_ASKING, head[_DATA_HEAD.size :])
+                return DataPacket(
+                    offset, received, credit, kind == _DATA_ASKING, head[_DATA_HEAD.size :]
+                )
             if len(frames) == 2 and len(head) == _DATA_HEAD.size:
-                return Data(offset, received, credit, kind == _DATA_ASKING, frames[1])
+                return DataPacket(offset, received, credit, kind == _DATA_ASKING, frames[1])
         elif len(frames) == 1 and (packet := _decode_control(kind, head)):
             return packet
     except (IndexError, ValueError, struct.error):
@@ -107,16 +113,16 @@ def decode_packet(frames: Sequence[Buffer]) -> Packet:
 
 
 def _decode_control(kind: int, body: memoryview) -> Packet | None:
-    greeting: Hello | Welcome
-    if kind == _GOODBYE:
+    greeting: DialPacket | AcceptPacket
+    if kind == _END:
         reason = str(body[2 : 2 + _MAX_REASON_BYTES], "utf-8", "replace")
-        return Goodbye(Ending(body[1]), reason)
-    if kind == _WELCOME:
-        greeting = Welcome(*_WELCOME_BODY.unpack(body)[1:])
-    elif kind == _HELLO and body[: len(_MAGIC)] == _MAGIC:
-        if body[len(_MAGIC)] != LINK_VERSION:
+        return EndPacket(Ending(body[1]), reason)
+    if kind == _ACCEPT:
+        greeting = AcceptPacket(*_ACCEPT_BODY.unpack(body)[1:])
+    elif kind == _DIAL and body[: len(_MAGIC)] == _MAGIC:
+        if body[len(_MAGIC)] != PROTOCOL_VERSION:
             return OtherVersion(body[len(_MAGIC)])
-        greeting = Hello(*_HELLO_BODY.unpack(body)[2:])
+        greeting = DialPacket(*_DIAL_BODY.unpack(body)[2:])
     else:
         return None
     return greeting if greeting.failure_timeout > 0 else None

@@ -190,7 +190,7 @@ class Pump:
         with self._lock:
             for zmq_socket in list(self._readers):
                 self.close_socket(zmq_socket)
-        self.context.term()  # waits for goodbyes to leave, and for the port to be free
+        self.context.term()  # waits for last packets to leave, and for the port to be free
         for resource in self._selector, self._bell_selector, self._bell, self._bell_push:
             resource.close()
         self._call_in_loop(self._finish)

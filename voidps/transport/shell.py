@@ -10,38 +10,23 @@ from typing import Any
 from voidps.config import Address
 from voidps.errors import ConfigurationError, PeerLostError
 from voidps.transport.base import Buffer, Link, LinkSettings, Transport
-from voidps.transport.endpoint import Endpoint, Route, Session
+from voidps.transport.endpoint import Carrier, Endpoint, RoutedLink
 
 _READS_BETWEEN_YIELDS = 32
 _CLOSED = "the transport was closed"
 
 
-class EndpointTransport(Transport):
+class EndpointTransport(Transport, Carrier):
     """A transport that is its endpoint's `Carrier`."""
 
     def __init__(self) -> None:
         self._endpoint: Endpoint | None = None
         self._closed = False
         self._lock: AbstractContextManager[Any] = threading.RLock()  # around the endpoint
-        self._waiters: dict[Session | None, dict[asyncio.Future[None], Callable[[], bool]]] = {}
+        self._waiters: dict[RoutedLink | None, dict[asyncio.Future[None], Callable[[], bool]]] = {}
 
     @abstractmethod
     def now(self) -> float: ...
-
-    @abstractmethod
-    def random_bytes(self, count: int) -> bytes: ...
-
-    @abstractmethod
-    def dial(self, session: Session) -> Route | None: ...
-
-    @abstractmethod
-    def transmit(self, route: Route, frames: list[Buffer]) -> bool: ...
-
-    @abstractmethod
-    def hang_up(self, route: Route, flush: bool) -> None: ...
-
-    @abstractmethod
-    def deadline_moved(self) -> None: ...
 
     @property
     def refused(self) -> int:
@@ -58,26 +43,26 @@ class EndpointTransport(Transport):
                 if self._closed:
                     raise PeerLostError(_CLOSED)
                 if backlog:
-                    return SessionLink(self, backlog.popleft())
+                    return EndpointLink(self, backlog.popleft())
 
     async def connect(self, address: str, timeout: float) -> Link:
         endpoint = self._opened()
         Address.parse(address)
         with self._lock:
-            session = endpoint.dial(address, timeout, self.now())
+            link = endpoint.dial(address, timeout, self.now())
         try:
-            await self._until_answered(session)
+            await self._until_answered(link)
         except BaseException:
             with self._lock:
-                endpoint.abort(session, "it stopped dialling")
+                endpoint.abort(link, "it stopped dialling")
             raise
-        if session.error and not session.established:
-            raise session.error
-        return SessionLink(self, session)
+        if link.error and not link.established:
+            raise link.error
+        return EndpointLink(self, link)
 
-    def changed(self, session: Session | None) -> None:
-        waiters = self._waiters.get(session)
-        if waiters and not self._is_suspended(session):
+    def changed(self, link: RoutedLink | None) -> None:
+        waiters = self._waiters.get(link)
+        if waiters and not self._is_suspended(link):
             for future in [future for future, ready in waiters.items() if ready()]:
                 del waiters[future]
                 self._wake(future)
@@ -98,131 +83,133 @@ class EndpointTransport(Transport):
         with self._lock:
             self._closed = True
             if endpoint := self._endpoint:
-                for session in list(endpoint.sessions.values()):
-                    endpoint.abort(session, reason, PeerLostError(cause))
+                for link in list(endpoint.links.values()):
+                    endpoint.abort(link, reason, PeerLostError(cause))
                 endpoint.backlog.clear()
             self._recheck_waiters()
 
     def _recheck_waiters(self) -> None:
-        for session in list(self._waiters):
-            self.changed(session)
+        for link in list(self._waiters):
+            self.changed(link)
 
-    def _is_suspended(self, session: Session | None) -> bool:
+    def _is_suspended(self, link: RoutedLink | None) -> bool:
         """Whether callers must see nothing happen, as on a frozen host."""
         return False
 
-    def _queued(self, session: Session) -> None:
+    def _queued(self, link: RoutedLink) -> None:
         """Called after each `send`."""
 
     def _wake(self, future: asyncio.Future[None]) -> None:
         if not future.done():
             future.set_result(None)
 
-    async def _until_answered(self, session: Session) -> None:
-        await self._until(session, lambda: session.established or session.error is not None)
+    async def _until_answered(self, link: RoutedLink) -> None:
+        await self._until(link, lambda: link.established or link.error is not None)
 
-    async def _until_closed(self, session: Session) -> None:
-        await self._until(session, lambda: session.error is not None)
+    async def _until_closed(self, link: RoutedLink) -> None:
+        await self._until(link, lambda: link.error is not None)
 
-    async def _until(self, session: Session | None, ready: Callable[[], bool]) -> bool:
+    async def _until(self, link: RoutedLink | None, ready: Callable[[], bool]) -> bool:
         """Wait for `ready`, which is tried whenever the link changes. Says if it had to wait."""
         with self._lock:
-            if ready() and not self._is_suspended(session):
+            if ready() and not self._is_suspended(link):
                 return False
             future = asyncio.get_running_loop().create_future()
-            self._waiters.setdefault(session, {})[future] = ready
+            self._waiters.setdefault(link, {})[future] = ready
         try:
             await future
         finally:
             with self._lock:
-                waiters = self._waiters.get(session, {})
+                waiters = self._waiters.get(link, {})
                 waiters.pop(future, None)
                 if not waiters:
-                    self._waiters.pop(session, None)
+                    self._waiters.pop(link, None)
         return True
 
 
-class SessionLink(Link):
-    def __init__(self, transport: EndpointTransport, session: Session) -> None:
+class EndpointLink(Link):
+    """A caller's handle on one of the endpoint's links."""
+
+    def __init__(self, transport: EndpointTransport, link: RoutedLink) -> None:
         self._transport = transport
         self._endpoint = transport._opened()
-        self._session = session
+        self._state = link
         self._reads_without_yield = 0
 
     @property
     def address(self) -> str:
-        return self._session.address
+        return self._state.address
 
     @property
     def bytes_sent(self) -> int:
-        return self._session.bytes_sent
+        return self._state.bytes_sent
 
     @property
     def bytes_received(self) -> int:
-        return self._session.bytes_received
+        return self._state.bytes_received
 
     @property
     def queued_bytes(self) -> int:
-        return self._session.outbox.held_bytes
+        return self._state.outgoing.held_bytes
 
     @property
     def silence(self) -> float:
-        return max(0.0, self._transport.now() - self._session.last_heard)
+        return max(0.0, self._transport.now() - self._state.last_heard)
 
     def trust(self) -> None:
         with self._transport._lock:
-            self._session.inbox.trusted = True
+            self._state.incoming.trusted = True
             self._flush()
 
     def send(self, frames: Sequence[Buffer]) -> None:
-        session = self._session
+        link = self._state
         with self._transport._lock:
-            if session.error is None and not session.closing:
-                session.outbox.add(frames)
-                self._transport._queued(session)
+            if link.error is None and not link.closing:
+                link.outgoing.add(frames)
+                self._transport._queued(link)
                 self._flush()
 
     async def drain(self, limit: int = 0) -> None:
-        session, transport = self._session, self._transport
+        link, transport = self._state, self._transport
         if self.queued_bytes <= limit:
             return
         with transport._lock:
-            session.impatient += 1
+            link.impatient += 1
             self._flush()
         try:
-            await transport._until(session, lambda: self.queued_bytes <= max(limit, 0))
+            await transport._until(link, lambda: self.queued_bytes <= max(limit, 0))
         finally:
             with transport._lock:
-                session.impatient -= 1
+                link.impatient -= 1
 
     async def receive(self) -> list[memoryview]:
-        session, transport = self._session, self._transport
+        link, transport = self._state, self._transport
         self._reads_without_yield += 1
         if self._reads_without_yield > _READS_BETWEEN_YIELDS:
             self._reads_without_yield = 0
             await asyncio.sleep(0)  # or a fast sender would starve the loop's other tasks
         while True:
-            if await transport._until(session, self._is_readable):
+            if await transport._until(link, self._is_readable):
                 self._reads_without_yield = 0
             with transport._lock:
-                if session.inbox:
-                    frames = session.inbox.pop()
+                if link.incoming:
+                    frames = link.incoming.pop()
                     self._flush()
                     return frames
-                if session.error:
-                    raise PeerLostError(str(session.error))
+                if link.error:
+                    raise PeerLostError(str(link.error))
 
     async def close(self) -> None:
         with self._transport._lock:
-            self._endpoint.close(self._session, self._transport.now())
-        await self._transport._until_closed(self._session)
+            self._endpoint.close(self._state, self._transport.now())
+        await self._transport._until_closed(self._state)
 
     def abort(self, reason: str) -> None:
         with self._transport._lock:
-            self._endpoint.abort(self._session, reason)
+            self._endpoint.abort(self._state, reason)
 
     def _is_readable(self) -> bool:
-        return bool(self._session.inbox) or self._session.error is not None
+        return bool(self._state.incoming) or self._state.error is not None
 
     def _flush(self) -> None:
-        self._endpoint.flush(self._session, self._transport.now())
+        self._endpoint.flush(self._state, self._transport.now())

@@ -16,8 +16,8 @@ from voidps.transport.endpoint import Endpoint
 from voidps.transport.packets import MAX_PACKET_BYTES
 from voidps.transport.pump import Pump, Socket, is_readable
 
-_GOODBYE_LINGER = 1.0
-# Sending without a copy goes through a thread of pyzmq's, which costs more than copying less.
+_END_LINGER = 1.0
+# Sending without a copy goes through a thread of pyzmq's, which pays only from this size.
 _UNCOPIED_BYTES = 1 << 20
 _NOBLOCK = int(zmq.NOBLOCK)
 _MORE = int(zmq.NOBLOCK | zmq.SNDMORE)
@@ -36,13 +36,14 @@ class _Socket:
         socket.rcvhwm = 32  # bounds a peer that ignores its credit
         if ipaddress.ip_address(address.host).is_loopback:
             # With no delay to cover, small kernel buffers are faster: they stay in the cache.
+            # Other connections keep the kernel's own tuning, which grows with their delay.
             socket.sndbuf = socket.rcvbuf = 1 << 20
 
     def close(self, flush: bool) -> None:
         if self._monitor is not None:
             self._socket.monitor(None, 0)
             self._pump.close_socket(self._monitor)
-        self._pump.close_socket(self._socket, _GOODBYE_LINGER if flush else 0)
+        self._pump.close_socket(self._socket, _END_LINGER if flush else 0)
 
     def _watch(self, events: int, on_event: Callable[[int, int], None], name: str) -> None:
         self._monitor = monitor = self._pump.context.socket(zmq.PAIR)
@@ -90,7 +91,7 @@ class _Socket:
         return True
 
 
-class Dialler(_Socket):
+class DiallingSocket(_Socket):
     """One attempt to connect, and the route that it becomes. It never reconnects by itself."""
 
     def __init__(
@@ -130,17 +131,17 @@ class Dialler(_Socket):
             self._endpoint.on_lost(self, time.monotonic(), trouble)
 
 
-class Accepted(NamedTuple):
+class AcceptedRoute(NamedTuple):
     """A route into a listener. libzmq gives each connection a fresh identity."""
 
-    listener: "Listener"
+    listener: "ListeningSocket"
     identity: bytes
 
     def send(self, frames: list[Buffer]) -> bool:
         return self.listener._send_frames([self.identity, *frames])
 
 
-class Listener(_Socket):
+class ListeningSocket(_Socket):
     def __init__(
         self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address, name: str
     ) -> None:
@@ -161,7 +162,7 @@ class Listener(_Socket):
 
     def _read_packet(self) -> None:
         first = self._socket.recv(_NOBLOCK, copy=False)
-        route, host = Accepted(self, first.bytes), ""
+        route, host = AcceptedRoute(self, first.bytes), ""
         frames = self._receive_frames()
         if not self._endpoint.knows(route):
             frame: zmq.Frame = frames[0].obj  # type: ignore[union-attr, assignment]

@@ -12,18 +12,18 @@ import numpy as np
 
 from voidps.errors import ProtocolError
 from voidps.transport.base import Buffer
-from voidps.wire.codec import MAX_FRAMES
+from voidps.wire import MAX_FRAMES
 
 MAX_MESSAGE_BYTES = 64 << 30
 UNTRUSTED_MESSAGE_BYTES = 8 << 20
-WINDOW_BYTES = 16 << 20
+WINDOW_BYTES = 16 << 20  # the most credit; more is faster, but gains little past four chunks
 
 _FRAME_COST = 256  # what Python needs to hold even an empty frame
 _SMALL_BYTES = 1 << 16
 _WHOLE_BYTES = 1 << 15
 
 
-class Outbox:
+class OutgoingStream:
     """Holds the caller's frames, uncopied, until the peer has acknowledged them.
 
     Always `acknowledged <= sent <= end`.
@@ -98,7 +98,7 @@ def _flat(frame: Buffer) -> Buffer:
     return view.cast("B") if view.nbytes else b""
 
 
-class Inbox:
+class IncomingStream:
     """Puts arriving bytes straight into the buffers that the reader will get."""
 
     def __init__(self, budget: int, trusted: bool) -> None:

@@ -16,11 +16,16 @@ from voidps.config import Address
 from voidps.errors import ConfigurationError
 from voidps.transport.base import Buffer, LinkSettings
 from voidps.transport.curve import Keys, asks_for_secret, secret_mismatch
-from voidps.transport.endpoint import MAX_PEERS, REDIAL_DELAY, Route, Session
+from voidps.transport.endpoint import MAX_PEERS, REDIAL_DELAY, Route, RoutedLink
 from voidps.transport.forks import release_in_children
 from voidps.transport.pump import Pump
 from voidps.transport.shell import EndpointTransport
-from voidps.transport.sockets import Accepted, Dialler, Listener, start_authenticator
+from voidps.transport.sockets import (
+    AcceptedRoute,
+    DiallingSocket,
+    ListeningSocket,
+    start_authenticator,
+)
 from voidps.transport.streams import WINDOW_BYTES
 
 _LOOKUP_EVERY = 2.0
@@ -44,9 +49,9 @@ class ZmqTransport(EndpointTransport):
         super().__init__()
         self._pump: Pump | None = None
         self._keys: Keys | None = None
-        self._listeners: list[Listener] = []
-        self._diallers: dict[Dialler, Session] = {}
-        self._destinations: dict[Session, _Destination] = {}
+        self._listeners: list[ListeningSocket] = []
+        self._diallers: dict[DiallingSocket, RoutedLink] = {}
+        self._destinations: dict[RoutedLink, _Destination] = {}
 
     async def open(self, settings: LinkSettings) -> None:
         keys = await asyncio.to_thread(Keys.derive, settings.secret) if settings.secret else None
@@ -66,7 +71,7 @@ class ZmqTransport(EndpointTransport):
             endpoint = self._opened()
             assert self._pump
             with self._pump:
-                listener = Listener(self._pump, endpoint, self._keys, numeric, self.new_id())
+                listener = ListeningSocket(self._pump, endpoint, self._keys, numeric, self.new_id())
                 self._listeners.append(listener)
         except (OSError, UnicodeError, zmq.ZMQError) as error:
             cause = zmq.strerror(error.errno or 0) if isinstance(error, zmq.ZMQError) else error
@@ -84,28 +89,28 @@ class ZmqTransport(EndpointTransport):
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
 
-    def dial(self, session: Session) -> Route | None:
-        address = Address.parse(session.address)
-        destination = self._destinations.setdefault(session, _Destination(_as_numeric(address)))
+    def dial(self, link: RoutedLink) -> Route | None:
+        address = Address.parse(link.address)
+        destination = self._destinations.setdefault(link, _Destination(_as_numeric(address)))
         if not destination.candidates:
-            session.trouble = destination.trouble
+            link.trouble = destination.trouble
             return None
-        target = destination.candidates[(session.attempt - 1) % len(destination.candidates)]
+        target = destination.candidates[(link.attempt - 1) % len(destination.candidates)]
         assert self._pump
         try:
-            dialler = Dialler(self._pump, self._opened(), self._keys, target, self.new_id())
+            dialler = DiallingSocket(self._pump, self._opened(), self._keys, target, self.new_id())
         except zmq.ZMQError as error:
-            session.trouble = f"no socket could be opened: {error}"
+            link.trouble = f"no socket could be opened: {error}"
             return None
-        self._diallers[dialler] = session
+        self._diallers[dialler] = link
         return dialler
 
     def transmit(self, route: Route, frames: list[Buffer]) -> bool:
-        assert isinstance(route, Dialler | Accepted)
+        assert isinstance(route, DiallingSocket | AcceptedRoute)
         return self._pump is not None and route.send(frames)
 
     def hang_up(self, route: Route, flush: bool) -> None:
-        if isinstance(route, Dialler) and self._pump:
+        if isinstance(route, DiallingSocket) and self._pump:
             destination = self._destinations[self._diallers.pop(route)]
             if route.answered:
                 destination.candidates = [route.address]
@@ -113,10 +118,10 @@ class ZmqTransport(EndpointTransport):
                 destination.rejected_by = route.address
             route.close(flush)
 
-    def changed(self, session: Session | None) -> None:
-        if session is not None and session.error is not None:
-            self._destinations.pop(session, None)
-        super().changed(session)
+    def changed(self, link: RoutedLink | None) -> None:
+        if link is not None and link.error is not None:
+            self._destinations.pop(link, None)
+        super().changed(link)
 
     def deadline_moved(self) -> None:
         if self._pump:
@@ -145,23 +150,23 @@ class ZmqTransport(EndpointTransport):
             if self._pump:
                 self._pump.stop()
 
-    async def _until_answered(self, session: Session) -> None:
+    async def _until_answered(self, link: RoutedLink) -> None:
         """While the thread dials, look the name up afresh and find out why attempts fail."""
-        address = Address.parse(session.address)
+        address = Address.parse(link.address)
         looked_up, rejections = -math.inf, 0
-        while session.error is None and not session.established:
-            destination = self._destinations.get(session) or _Destination()
+        while link.error is None and not link.established:
+            destination = self._destinations.get(link) or _Destination()
             with suppress(TimeoutError):
-                async with asyncio.timeout(session.last_heard + session.patience - self.now()):
+                async with asyncio.timeout(link.last_heard + link.patience - self.now()):
                     if self.now() > looked_up + _LOOKUP_EVERY and not _as_numeric(address):
                         await _refresh(destination, address)
                         looked_up = self.now()
-                    rejections = await self._diagnose(session, destination, rejections)
+                    rejections = await self._diagnose(link, destination, rejections)
             with suppress(TimeoutError):
                 async with asyncio.timeout(REDIAL_DELAY):
-                    await super()._until_answered(session)
+                    await super()._until_answered(link)
 
-    async def _diagnose(self, session: Session, destination: _Destination, rejections: int) -> int:
+    async def _diagnose(self, link: RoutedLink, destination: _Destination, rejections: int) -> int:
         """Count the handshakes in a row that a live ZeroMQ listener broke off."""
         rejected_by = destination.rejected_by
         if rejected_by is None:
@@ -169,10 +174,10 @@ class ZmqTransport(EndpointTransport):
         here = self._keys is not None
         there = await asks_for_secret(rejected_by.host, rejected_by.port, _PROBE_TIMEOUT)
         destination.rejected_by = None
-        if there is None or not (here or there) or session.established:
+        if there is None or not (here or there) or link.established:
             return 0
         if here != there or rejections + 1 == _REJECTIONS_FOR_PROOF:
-            raise secret_mismatch(session.address, here, there)
+            raise secret_mismatch(link.address, here, there)
         return rejections + 1
 
 
@@ -180,7 +185,7 @@ def _keep_chunks_on_the_heap() -> None:
     """libzmq allocates each chunk anew, and glibc would hand back and fault in its pages each time.
 
     glibc stops doing so for sizes below the largest block that it has freed. This one is never
-    touched, so it costs no memory.
+    touched, so it costs no memory, and it saves thousands of page faults in a transfer of 100 MB.
     """
     bytes(WINDOW_BYTES)
 

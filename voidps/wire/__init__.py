@@ -3,11 +3,14 @@
 Nothing here does I/O. Of voidps, it imports only `errors`.
 """
 
-from voidps.wire.codec import PROTOCOL_VERSION, MessageCodec, message_bytes
+from voidps.wire.codec import MAX_FRAMES, PROTOCOL_VERSION, MessageCodec, message_bytes
 from voidps.wire.messages import Frame, TrainingMessage, VoidMessage
+from voidps.wire.walk import Buffer
 
 __all__ = [
+    "MAX_FRAMES",
     "PROTOCOL_VERSION",
+    "Buffer",
     "Frame",
     "MessageCodec",
     "TrainingMessage",

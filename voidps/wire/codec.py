@@ -12,7 +12,8 @@ from voidps.wire.schemas import fields_of
 from voidps.wire.tagged import pack_message, unpack_message
 from voidps.wire.walk import Buffer, FieldCodec, Mismatch, Walk
 
-PROTOCOL_VERSION = 1
+# Covers packets and messages alike, so a node of another version is refused at its first packet.
+PROTOCOL_VERSION = 2
 MAX_HEADER_BYTES = 128 << 20
 MAX_FRAMES = 1 << 20
 
