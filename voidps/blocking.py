@@ -15,8 +15,8 @@ from typing import Any, Self, SupportsFloat, TypeVar
 from voidps import training
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.replica import AppliedUpdate, Array, Arrays, ReplicaDriver
-from voidps.replica.state_exchange import StateProvider
+from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver
+from voidps.replica.log.transfer import StateProvider
 from voidps.transport import Transport
 
 __all__ = ["ModelParameterServer"]
@@ -72,16 +72,16 @@ class ModelParameterServer:
     def __init__(
         self,
         config: VoidConfiguration,
-        params: Mapping[str, Array] | None = None,
+        params: Mapping[str, Array] | LocalModel | None = None,
         *,
         buffers: Collection[str] = (),
         is_master: bool = False,
         observer: bool = False,
         resume: bool = False,
+        driver: ReplicaDriver | None = None,
         transport: Transport | None = None,
     ) -> None:
         self.config = config
-        self.params = params
         self._server = training.ModelParameterServer(
             config,
             params,
@@ -89,8 +89,10 @@ class ModelParameterServer:
             is_master=is_master,
             observer=observer,
             resume=resume,
+            driver=driver,
             transport=transport,
         )
+        self.params = self._server.params
         self._thread: _LoopThread | None = None
 
     def launch(self) -> None:

@@ -61,7 +61,7 @@ async def test_rounding_to_16_bits_is_not_mistaken_for_progress():
             for _ in range(5):
                 for server in servers:
                     await server.sync()
-            shared = servers[0].driver.side.shared.weights["w"]
+            shared = servers[0].driver.shared_model.weights["w"]
             assert shared == pytest.approx(1 + 2**-10 / 3, abs=1e-7)
 
 

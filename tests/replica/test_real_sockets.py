@@ -11,7 +11,7 @@ import zmq
 
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
 from voidps import ConfigurationError, ModelParameterServer, VoidConfiguration, blocking
-from voidps.replica import driver
+from voidps.replica import role
 from voidps.testing import Cluster
 
 
@@ -66,9 +66,9 @@ async def test_large_dense_updates_are_summed_exactly():
     assert all((server.params["w"] == 9).all() for server in servers)
 
 
-@pytest.mark.parametrize("inline_bytes", [0, driver.MAX_INLINE_BYTES])
+@pytest.mark.parametrize("inline_bytes", [0, role.MAX_INLINE_BYTES])
 async def test_cancelling_at_any_await_leaks_nothing(tmp_path, monkeypatch, inline_bytes):
-    monkeypatch.setattr(driver, "MAX_INLINE_BYTES", inline_bytes)
+    monkeypatch.setattr(role, "MAX_INLINE_BYTES", inline_bytes)
     zmq.Frame(bytes(1 << 20), copy=False)  # starts pyzmq's own, process-wide thread
 
     async def job():

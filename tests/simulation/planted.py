@@ -3,9 +3,9 @@
 from dataclasses import replace
 from unittest import mock
 
-from voidps.replica.copy import Copy
-from voidps.replica.feeds import Feeds
-from voidps.replica.sequencer import Sequencer
+from voidps.replica.log.copy import Copy
+from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.sequencer import Sequencer
 
 
 def no_deduplication():

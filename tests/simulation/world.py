@@ -18,7 +18,7 @@ from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, REJOIN_TIMEOUT
 from voidps import ModelParameterServer, NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
 from voidps.node.concurrency import Background
-from voidps.replica.protocol import Append, entry_size
+from voidps.replica.log.protocol import Append, entry_size
 from voidps.testing import MemoryNetwork
 
 SPARE_LIVES = 6
@@ -145,11 +145,11 @@ class World:
                     life.cells[life.number, life.steps] += 1
                     params["ballast"] += self.scenario.mode != "threshold"
                     life.steps += 1
-                    self._measure_worker(server.driver.side)
+                    self._measure_worker(server.driver.replica.worker)
                     is_synced = await self._sync(server)
                 # Residuals are averaged at the end, so the sum is exact only if there are none.
                 while self.scenario.mode == "threshold" and (
-                    server.driver.side.unshared_steps or not is_synced
+                    server.driver.replica.worker.work.unshared_steps or not is_synced
                 ):
                     await asyncio.sleep(self.scenario.step_seconds)
                     await server.sync()
@@ -229,8 +229,7 @@ class World:
         self._down.discard(fault.rank)
 
     def _has_the_final_model(self, life):
-        side = life.server and life.server.driver.side
-        return side and side.is_ended
+        return life.server and life.server.driver.ledger.is_ended
 
     async def _doom(self):
         if (at := self.scenario.master_dies_for_good_at) is not None:
@@ -256,12 +255,16 @@ class World:
 
     def _leader(self):
         with contextlib.suppress(VoidError):
-            return None if self._master_task.done() else self._master.provider.drivers[0].side
+            return (
+                None
+                if self._master_task.done()
+                else self._master.provider.drivers[0].replica.leader
+            )
 
-    def _measure_worker(self, trainee):
-        entries = [item.entry for item in trainee.inbox.items if isinstance(item, Append)]
+    def _measure_worker(self, worker):
+        entries = [item.entry for item in worker.reader.inbox.items if isinstance(item, Append)]
         self._note("inbox", sum(map(entry_size, entries)))
-        self._note("retained", trainee.outbox.retained_bytes)
+        self._note("retained", worker.outbox.retained_bytes)
 
     def _note(self, queue, size):
         self.peaks[queue] = max(self.peaks[queue], size)

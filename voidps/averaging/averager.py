@@ -7,9 +7,9 @@ from numbers import Integral, Real
 import numpy as np
 from numpy.typing import ArrayLike
 
+from voidps import ConfigurationError
 from voidps.averaging.strategies import Strategy, as_strategy
 from voidps.averaging.tensor import AveragedTensor
-from voidps.errors import ConfigurationError
 from voidps.replica import Array
 
 

@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from voidps import VoidAggregation, VoidMessage
 from voidps.averaging.messages import Contribution
-from voidps.node import VoidAggregation
 from voidps.replica import Arrays, Member, dense
-from voidps.wire import VoidMessage
 
 
 class RoundSum(VoidAggregation):

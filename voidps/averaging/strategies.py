@@ -7,14 +7,14 @@ Every copy of a job's model runs `move`, and all must get the same bits. So it u
 additions and multiplications, which every CPU rounds alike.
 """
 
+import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, ClassVar, Literal
 
-from voidps.config.problems import unknown_key
-from voidps.errors import ConfigurationError
+from voidps import ConfigurationError
 from voidps.replica import Array
 
 Weighting = Literal["equal", "samples", "seconds", "total_samples"]
@@ -165,8 +165,11 @@ def as_strategy(given: object) -> Strategy:
     known = [setting.name for setting in fields(_BY_NAME[name]) if setting.init]
     for key in settings:
         if key not in known:
-            cause = unknown_key(str(key), known) if known else f"{name} has no settings"
-            raise ConfigurationError(f"{key!r}: {cause}")
+            close = difflib.get_close_matches(str(key), known, n=1)
+            advice = (
+                f"did you mean {close[0]!r}?" if close else f"{name} has {known or 'no settings'}"
+            )
+            raise ConfigurationError(f"{key!r}: unknown key; {advice}")
     strategy: Strategy = _BY_NAME[name](**settings)
     return strategy
 

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from voidps import ConfigurationError
 from voidps.averaging.outer_step import largest, outer_step
 from voidps.averaging.strategies import Strategy
-from voidps.errors import ConfigurationError
-from voidps.replica import Array
-from voidps.replica.dense import BLOCK, blocks
+from voidps.replica import Array, dense
 
 
 class AveragedTensor:
@@ -56,7 +55,7 @@ class AveragedTensor:
         items = mean.view(self._wide)
         total = sum(weights.values())
         with np.errstate(over="ignore", invalid="ignore"):
-            for part in blocks(items.size, 2 * BLOCK):
+            for part in dense.blocks(items.size, 2 * dense.BLOCK):
                 out = items[part].view(self._real)
                 pieces = {owner: self._read(array, part) for owner, array in arrays.items()}
                 _weighted_sum(pieces, weights, out)
@@ -72,7 +71,7 @@ class AveragedTensor:
         if self._strategy.takes_mean(step):
             np.copyto(self._flat, mean)
         else:
-            for part in blocks(self._size):
+            for part in dense.blocks(self._size):
                 result = self._flat[part]
                 change = _change(mean[part], result)
                 outer_step(self._strategy, step, result, change, self._momentum[part], self._limit)

@@ -1,19 +1,31 @@
-"""One model, copied on every node through one ordered log.
+"""One model, copied on every node through one ordered log. It may import `node` and what is below.
 
-A driver for it subclasses `ReplicaDriver`; `voidps.replica.algorithm` says what it has to supply.
+A driver for it subclasses `ReplicaDriver`, and supplies the methods of `Algorithm`. Inside, each
+line imports only from those under it:
+
+    driver              the public face
+    master/ | worker/   a role each: state machines, and the shell that runs them
+    reader/             a copy that follows the log, as observers and workers have
+    role                what the roles' shells have in common
+    log/                entries, the ledger, the algorithm and the messages
+    model/              the shared model and the caller's own
+    dense, layout       arithmetic on flat arrays; their names, shapes and types
 """
 
 from voidps.replica import dense
-from voidps.replica.algorithm import Occasion, Verdict, Work
 from voidps.replica.driver import ReplicaDriver
-from voidps.replica.entries import Update
 from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
-from voidps.replica.ledger import Ledger, Member
-from voidps.replica.model import LocalModel, SharedModel
-from voidps.replica.observation import AppliedUpdate
-from voidps.replica.tail import IndexedTail
+from voidps.replica.log.algorithm import Algorithm, Occasion, Verdict, Work
+from voidps.replica.log.entries import Update
+from voidps.replica.log.ledger import Ledger, Member
+from voidps.replica.log.observation import AppliedUpdate
+from voidps.replica.log.tail import IndexedTail
+from voidps.replica.model.local import LocalModel
+from voidps.replica.model.shared import SharedModel
+from voidps.replica.model.weights import Weights
 
 __all__ = [
+    "Algorithm",
     "AppliedUpdate",
     "Array",
     "Arrays",
@@ -28,6 +40,7 @@ __all__ = [
     "TensorSpec",
     "Update",
     "Verdict",
+    "Weights",
     "Work",
     "dense",
 ]

@@ -96,7 +96,9 @@ class SilentTrainingDriver(ReplicaDriver):
         elif isinstance(update, DenseUpdate | MeanResidual):
             dense.add(weights, update.changes, factor)
 
-    def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
+    def fold(
+        self, update: Update, shared: SharedModel, local: Mapping[str, Array] | None, workers: int
+    ) -> None:
         if isinstance(update, SilentUpdatesMessage):
             codec = self._codec_of(shared.layout)
             self.step_function.step(

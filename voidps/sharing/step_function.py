@@ -45,7 +45,7 @@ class StepFunction(enum.StrEnum):
         payload: Array,
         codec: ThresholdCodec,
         shared: Arrays,
-        local: Arrays | None,
+        local: Mapping[str, Array] | None,
         state: Arrays,
         workers: int,
     ) -> None:

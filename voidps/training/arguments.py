@@ -1,7 +1,7 @@
 """Checking what a caller hands to `ModelParameterServer`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,7 +14,19 @@ from voidps.replica import Array, LocalModel, ReplicaDriver
 _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 
 
-def replica_driver(config: VoidConfiguration) -> ReplicaDriver:
+def local_model(
+    params: Mapping[str, Array] | LocalModel | None, buffers: Collection[str]
+) -> LocalModel | None:
+    return params if isinstance(params, LocalModel | None) else LocalModel(params, buffers)
+
+
+def replica_driver(config: VoidConfiguration, given: object) -> ReplicaDriver:
+    if isinstance(given, ReplicaDriver):
+        if given.replica_setup.is_taken:
+            raise ConfigurationError("this driver serves another node: give each its own object")
+        return given
+    if given is not None:
+        raise ConfigurationError(f"driver should be an instance of a ReplicaDriver, not {given!r}")
     for driver in TrainerProvider.from_config(config).drivers:
         if isinstance(driver, ReplicaDriver):
             return driver

@@ -1,6 +1,7 @@
 """`ModelParameterServer`: named arrays, kept in step with a job."""
 
 import contextlib
+import copy
 import logging
 import operator
 from collections.abc import Callable, Collection, Mapping
@@ -13,10 +14,10 @@ from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.node import NodeRole, VoidParameterServer
 from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver, SharedModel
-from voidps.replica.session import Session
-from voidps.replica.state_exchange import StateProvider
-from voidps.replica.trainee import Trainee
-from voidps.training.arguments import plain, replica_driver, subtract_update
+from voidps.replica.log.transfer import StateProvider
+from voidps.replica.worker.calls import WorkerCalls
+from voidps.replica.worker.role import WorkerReplica
+from voidps.training.arguments import local_model, plain, replica_driver, subtract_update
 from voidps.transport import Transport
 
 logger = logging.getLogger("voidps")
@@ -31,17 +32,19 @@ class ModelParameterServer:
 
     A master's `params`, if it has any, are the job's first model; otherwise the first worker's are.
     With `resume`, a master, or the worker that hosts one, continues the run in `config.output`.
+    A `driver` stands in for the job file's. Each node needs an object of its own.
     """
 
     def __init__(
         self,
         config: VoidConfiguration,
-        params: Mapping[str, Array] | None = None,
+        params: Mapping[str, Array] | LocalModel | None = None,
         *,
         buffers: Collection[str] = (),
         is_master: bool = False,
         observer: bool = False,
         resume: bool = False,
+        driver: ReplicaDriver | None = None,
         transport: Transport | None = None,
     ) -> None:
         if not isinstance(config, VoidConfiguration):
@@ -51,22 +54,26 @@ class ModelParameterServer:
         if params is None and not (is_master or observer):
             raise ConfigurationError("a worker needs params: a mapping of names to NumPy arrays")
         self.config = config
-        self.params = params
         self._trains = not (is_master or observer)
-        self._local = None if params is None else LocalModel(params, buffers)
-        self._driver = replica_driver(config)
-        self._driver.is_observer = observer
-        self._driver.observed_layout = self._local.layout if self._local else None
-        self._driver.local = self._local if self._trains else None
+        self._local = local_model(params, buffers)
+        self.params = self._local.params if self._local else None
+        self._driver = replica_driver(config, driver)
+        self._hosted_master: VoidParameterServer | None = None
+        if self._trains and config.hosts_master:
+            self._hosted_master = VoidParameterServer(config, NodeRole.MASTER, resume=resume)
+            if driver is not None:
+                self._hosted_master.set_training_driver(copy.deepcopy(driver))
+        self._setup = self._driver.replica_setup
+        self._setup.is_taken, self._setup.is_observer = True, observer
+        self._setup.observed_layout = self._local.layout if self._local else None
+        self._setup.local = self._local if self._trains else None
         role = NodeRole.MASTER if is_master else NodeRole.WORKER
         self._node = VoidParameterServer(
             config, role, transport=transport, resume=resume, observer=observer
         )
         self._node.set_training_driver(self._driver)
-        self._resume = resume
-        self._hosted_master: VoidParameterServer | None = None
         self._state_subscribers: list[Callable[[Arrays], object]] = []
-        self._session: Session | None = None
+        self._calls: WorkerCalls | None = None
         self._nodes: contextlib.AsyncExitStack | None = None
         self._ending: dict[str, Any] | None = None
 
@@ -77,15 +84,14 @@ class ModelParameterServer:
         if self._nodes is not None:
             return
         async with contextlib.AsyncExitStack() as nodes:
-            if self._trains and self.config.hosts_master:
-                master = VoidParameterServer(self.config, NodeRole.MASTER, resume=self._resume)
-                self._hosted_master = await nodes.enter_async_context(master)
+            if self._hosted_master is not None:
+                await nodes.enter_async_context(self._hosted_master)
             if self._node.role is NodeRole.MASTER and (local := self._local):
-                self._driver.first_model = SharedModel.of(local.layout, local.params, copy=True)
+                self._setup.first_model = SharedModel.of(local.layout, local.params, copy=True)
             await nodes.enter_async_context(self._node)
-            if isinstance(self._driver.side, Trainee):
-                self._session = Session(self._driver, self._driver.side)
-                if state := await self._session.enter(bool(self._state_subscribers)):
+            if isinstance(replica := self._driver.replica, WorkerReplica):
+                self._calls = WorkerCalls(replica)
+                if state := await self._calls.enter(bool(self._state_subscribers)):
                     for subscriber in self._state_subscribers:
                         subscriber(state)
             self._nodes = nodes.pop_all()
@@ -118,21 +124,21 @@ class ModelParameterServer:
             await nodes.__aexit__(kind, error, traceback)
             return
         async with nodes:
-            if self._session is not None and self._ending is None:
-                await self._leave(self._session)
+            if self._calls is not None and self._ending is None:
+                await self._leave(self._calls)
 
-    async def _leave(self, session: Session) -> None:
-        if session.has_raised_failure:
+    async def _leave(self, calls: WorkerCalls) -> None:
+        if calls.has_raised_failure:
             return  # the caller knows that there is nobody to hand anything to
         try:
-            if not session.is_finishing:
-                await session.leave()
+            if not calls.is_finishing:
+                await calls.leave()
         except NonFiniteUpdateError as error:
             logger.warning("%s", error)
-            await session.leave()
+            await calls.leave()
         if self._hosted_master is not None:
             # The job's master lives in this process, so it has to stay for the others.
-            await self._finish_as_worker(session, stop=False)
+            await self._finish_as_worker(calls, stop=False)
 
     async def finish(self, stop: bool = False) -> dict[str, Any]:
         """Wait for the job's end. `params` are then the final model.
@@ -142,19 +148,19 @@ class ModelParameterServer:
         """
         if self._ending is None:
             self._require_launched()
-            if self._session is not None:
-                self._ending = await self._finish_as_worker(self._session, stop)
+            if self._calls is not None:
+                self._ending = await self._finish_as_worker(self._calls, stop)
             else:
                 self._ending = await self._finish_as_follower()
         return self._ending
 
-    async def _finish_as_worker(self, session: Session, stop: bool) -> dict[str, Any]:
-        await session.finish(stop)
+    async def _finish_as_worker(self, calls: WorkerCalls, stop: bool) -> dict[str, Any]:
+        await calls.finish(stop)
         ending = await self._node.finish(stop)
         return await self._hosted_master.finish() if self._hosted_master else ending
 
     async def _finish_as_follower(self) -> dict[str, Any]:
-        if self._driver.is_observer:
+        if self._setup.is_observer:
             self._driver.bypass_mode = False
             await self._driver.context.wait(lambda: self._driver.ledger.is_ended)
         ending = await self._node.finish()
@@ -172,15 +178,15 @@ class ModelParameterServer:
         `iteration` counts this rank's syncs. Raises `NonFiniteUpdateError` if the step spoilt a
         weight, after undoing it.
         """
-        session = self._training_session()
+        calls = self._training_calls()
         position = None if iteration is None else _count("iteration", iteration)
-        await session.sync(_count("samples", samples), position, _count("epoch", epoch))
+        await calls.sync(_count("samples", samples), position, _count("epoch", epoch))
 
     async def send_update(
         self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
     ) -> None:
         """`params -= update`, then `sync`. A bare array covers all weights, flat and in order."""
-        subtract_update(self._training_session().trainee.local, update)
+        subtract_update(self._training_calls().worker.work.local, update)
         await self.sync(iteration=iteration, epoch=epoch)
 
     def set_trainable(self, names: Collection[str]) -> None:
@@ -195,9 +201,7 @@ class ModelParameterServer:
 
     async def snapshot(self) -> Arrays:
         """A consistent copy of the shared model; on a worker, as of its last call."""
-        if self._driver.side is None:
-            self._require_launched()
-        context = self._driver.context
+        context = self._driver.replica.context
         await context.wait(lambda: self._driver.shared_model)
         async with context.exclusive():
             return await context.offload(_copy_of_model, self._driver)
@@ -206,16 +210,16 @@ class ModelParameterServer:
 
     def add_updates_subscriber(self, subscriber: Callable[[AppliedUpdate], object]) -> None:
         """Have it called with each update that this copy applies. A snapshot skips some."""
-        self._driver.observation.update_subscribers.append(plain(subscriber))
+        self._setup.observation.update_subscribers.append(plain(subscriber))
 
     def get_updates(self) -> list[AppliedUpdate]:
         """With no subscriber: the latest updates applied since the last call, up to 16 MiB."""
-        return self._driver.observation.take_backlog()
+        return self._setup.observation.take_backlog()
 
     def add_model_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
         """Have it called with a copy of the shared model whenever a whole one has been taken in."""
         driver, subscriber = self._driver, plain(subscriber)
-        driver.observation.model_subscribers.append(lambda: subscriber(_copy_of_model(driver)))
+        self._setup.observation.model_subscribers.append(lambda: subscriber(_copy_of_model(driver)))
 
     def add_updater_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
         """Before `launch`: have it called with a live worker's updater state, if one has any."""
@@ -225,7 +229,7 @@ class ModelParameterServer:
         """Before `launch`: `provider()` gives this worker's optimizer state, for a joiner."""
         if self._nodes is not None:
             raise ConfigurationError("the updater-state provider is set before launch()")
-        self._driver.state_provider = plain(provider)
+        self._setup.state_provider = plain(provider)
 
     @property
     def is_initialized(self) -> bool:
@@ -249,14 +253,12 @@ class ModelParameterServer:
     @property
     def start_position(self) -> tuple[int, int]:
         """The (iteration, epoch) that had been logged for this rank when it joined."""
-        return self._session.start_position if self._session else (0, 0)
+        return self._calls.start_position if self._calls else (0, 0)
 
     @property
     def total_steps(self) -> int:
         """The syncs of the whole job, as far as this node knows of them."""
-        return self._driver.ledger.total_steps + (
-            self._session.unlogged_steps if self._session else 0
-        )
+        return self._driver.ledger.total_steps + (self._calls.unlogged_steps if self._calls else 0)
 
     @property
     def should_stop(self) -> bool:
@@ -274,13 +276,13 @@ class ModelParameterServer:
                 "the server is not running: use `async with`, or call launch()"
             )
 
-    def _training_session(self) -> Session:
+    def _training_calls(self) -> WorkerCalls:
         self._require_launched()
-        if self._session is None:
+        if self._calls is None:
             raise ConfigurationError("only a worker trains; a master or an observer cannot")
-        if self._session.is_finishing:
+        if self._calls.is_finishing:
             raise JobFinishedError("this worker has called finish()")
-        return self._session
+        return self._calls
 
 
 def _copy_of_model(driver: ReplicaDriver) -> Arrays:

@@ -7,13 +7,15 @@ from typing import Self
 import xxhash
 
 from voidps.errors import ProtocolError
-from voidps.replica import buffers, dense
-from voidps.replica.algorithm import Algorithm
-from voidps.replica.entries import Entry, Publication, Submission
+from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
-from voidps.replica.ledger import Ledger
-from voidps.replica.model import SharedModel
-from voidps.replica.protocol import ArrayForm, Position, SnapshotHeader
+from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.entries import Entry, Publication, Submission
+from voidps.replica.log.ledger import Ledger
+from voidps.replica.log.protocol import ArrayForm, Position, SnapshotHeader
+from voidps.replica.model import buffers
+from voidps.replica.model.shared import SharedModel
+from voidps.replica.model.weights import Weights
 
 ORIGIN = Position(0, "", 0)
 """Where a model stands that no master has had yet."""
@@ -54,7 +56,7 @@ class Copy:
             for name, array in getattr(self.shared, section).items()
         }
 
-    def fold(self, entry: Entry, algorithm: Algorithm, local: Arrays | None = None) -> None:
+    def fold(self, entry: Entry, algorithm: Algorithm, local: Weights | None = None) -> None:
         """Take the next entry in. `local` weights, if given, move as far as the shared ones."""
         self.ledger.apply(entry)
         self.position = Position(*self.position.reign, self.position.index + 1)

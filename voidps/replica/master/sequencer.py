@@ -8,12 +8,13 @@ keep them, and a new master is sent them again.
 from collections.abc import Callable
 
 from voidps.errors import NonFiniteUpdateError, ProtocolError
-from voidps.replica import buffers, dense
-from voidps.replica.algorithm import Algorithm, Verdict
-from voidps.replica.copy import Copy
-from voidps.replica.entries import Closing, Entry, Progress, Publication, Submission, Update
+from voidps.replica import dense
 from voidps.replica.layout import Arrays
-from voidps.replica.protocol import HandIn, Held, Outgoing, Rejected
+from voidps.replica.log.algorithm import Algorithm, Verdict
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Closing, Entry, Progress, Publication, Submission, Update
+from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing
+from voidps.replica.model import buffers
 
 
 class Sequencer:
@@ -48,7 +49,7 @@ class Sequencer:
                 raise ProtocolError("a submission bears another worker's name")
             self._check(submission.update, submission.buffers)
         except ProtocolError as error:
-            self._out.append(([worker], Rejected(progress.sequence, str(error))))
+            self._out.append(([worker], Dropped(progress.sequence, str(error))))
             raise
         # A later number in the ledger would pass off what is still held as applied.
         verdict = Verdict.HOLD if worker in self._held else Verdict.LOG
@@ -61,7 +62,7 @@ class Sequencer:
             self._held_buffers.add(self._copy.shared.layout, submission.buffers)
             self._out.append(([worker], Held(progress.sequence)))
         else:
-            self._out.append(([worker], Rejected(progress.sequence, None)))
+            self._out.append(([worker], Dropped(progress.sequence, None)))
 
     def is_repeat(self, worker: str, sequence: int) -> bool:
         if worker in self._held and sequence <= self._held[worker].sequence:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from voidps.replica.algorithm import Algorithm
-from voidps.replica.copy import Copy
-from voidps.replica.entries import Entry, Publication, Submission, Update
 from voidps.replica.layout import Arrays, Layout
-from voidps.replica.protocol import entry_size
-from voidps.replica.tail import IndexedTail
+from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Entry, Publication, Submission, Update
+from voidps.replica.log.protocol import entry_size
+from voidps.replica.log.tail import IndexedTail
 
 MAX_BACKLOG_BYTES = 16 << 20
 

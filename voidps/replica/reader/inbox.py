@@ -7,17 +7,17 @@ The master bounds it, by sending no more than the budget ahead of the acknowledg
 from collections import deque
 
 from voidps.errors import HandshakeError, ProtocolError
-from voidps.replica import protocol
-from voidps.replica.copy import Copy, check_offer
 from voidps.replica.layout import Layout
-from voidps.replica.protocol import Append, Echo, Outgoing, Rejected, SnapshotOffer, Taken
-from voidps.replica.transfer import Download, cut_part, forms_of
+from voidps.replica.log import protocol
+from voidps.replica.log.copy import Copy, check_offer
+from voidps.replica.log.protocol import Append, Dropped, Echo, Outgoing, SnapshotOffer, Taken
+from voidps.replica.log.transfer import Download, cut_part, forms_of
 from voidps.wire import VoidMessage
 
 
 class Inbox:
     def __init__(self, out: Outgoing, layout: Layout | None) -> None:
-        self.items: deque[Copy | Append | Echo | Rejected] = deque()
+        self.items: deque[Copy | Append | Echo | Dropped] = deque()
         """A `Copy` is a snapshot that has been staged whole."""
         self._out = out
         self._layout = layout
@@ -33,7 +33,7 @@ class Inbox:
 
     def receive(self, message: VoidMessage, copy: Copy | None) -> None:
         match message:
-            case Append() | Echo() | Rejected():
+            case Append() | Echo() | Dropped():
                 self.items.append(message)
             case SnapshotOffer():
                 self._begin_download(message, copy)
@@ -56,7 +56,7 @@ class Inbox:
             raise HandshakeError(difference)
         check_offer(layout, offer.arrays)
         # The download takes over arrays of the copy, which therefore must not be folded further.
-        self.items = deque(item for item in self.items if isinstance(item, Rejected))
+        self.items = deque(item for item in self.items if isinstance(item, Dropped))
         self._download = None
         self._download = Download(offer, copy.arrays() if copy else {})
 

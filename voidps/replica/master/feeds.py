@@ -11,10 +11,10 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from voidps.replica import dense
-from voidps.replica.copy import Copy
-from voidps.replica.entries import Entry, Submission
 from voidps.replica.layout import Array, Arrays
-from voidps.replica.protocol import (
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Entry, Submission
+from voidps.replica.log.protocol import (
     ENTRY_OVERHEAD,
     Append,
     Continue,
@@ -26,8 +26,8 @@ from voidps.replica.protocol import (
     Taken,
     entry_size,
 )
-from voidps.replica.tail import IndexedTail
-from voidps.replica.transfer import cut_part, forms_of
+from voidps.replica.log.tail import IndexedTail
+from voidps.replica.log.transfer import cut_part, forms_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Snapshot:
 
 
 @dataclass(eq=False)
-class _Reader:
+class _Feed:
     trains: bool
     folded: int = 0
     is_on_log: bool = False
@@ -64,13 +64,16 @@ class Feeds:
         self._copy = copy
         self._patience = patience
         self._out = out
-        self._readers: dict[str, _Reader] = {}
+        self._readers: dict[str, _Feed] = {}
         self._numbers = itertools.count(1)
         self._offer: SnapshotOffer | None = None
         self._offered: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
 
+    def __contains__(self, reader: str) -> bool:
+        return reader in self._readers
+
     def add(self, reader: str, position: Position | None, *, trains: bool) -> None:
-        self._readers[reader] = _Reader(trains)
+        self._readers[reader] = _Feed(trains)
         if position is not None and self.lies_on_log(position):
             self._readers[reader].folded = position.index
             self._put_on_log(reader, position.index)
@@ -180,7 +183,7 @@ class Feeds:
         self._readers[name].is_on_log = True
         self.log.add_consumer(name, after)
 
-    def _has_room(self, reader: _Reader) -> bool:
+    def _has_room(self, reader: _Feed) -> bool:
         return reader.unfolded_bytes < self.log.budget
 
 

@@ -1,7 +1,7 @@
-"""What a driver on the log has to supply: how progress is shared, folded and handed in.
+"""An algorithm on the log: how progress is shared, merged and folded. It knows no role or thread.
 
 A worker trains on `local = shared + its updates on their way + what it has not sent`. The log keeps
-that true for the driver: when an update of the worker's own is folded, it is first taken out of
+that true for it: when an update of the worker's own is folded, it is first taken out of
 `local` with `add`, and whatever moves `shared` moves `local` too.
 
 These methods are plain and synchronous. They run one at a time, on a thread if the model is large.
@@ -12,10 +12,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from voidps.replica.entries import Update
 from voidps.replica.layout import Array, Arrays, Layout
-from voidps.replica.ledger import Ledger, Member
-from voidps.replica.model import LocalModel, SharedModel
+from voidps.replica.log.entries import Update
+from voidps.replica.log.ledger import Ledger, Member
+from voidps.replica.model.local import LocalModel
+from voidps.replica.model.shared import SharedModel
 
 
 class Occasion(enum.Enum):
@@ -28,12 +29,12 @@ class Verdict(enum.Enum):
     LOG = "log"
     """Log the update as it is."""
     HOLD = "hold"
-    """The driver has taken it in, and its next publication stands for it."""
+    """The algorithm has taken it in, and its next publication stands for it."""
     DROP = "drop"
 
 
 class Work(Protocol):
-    """A worker, as its driver sees it."""
+    """A worker, as its algorithm sees it."""
 
     local: LocalModel
     worker: str
@@ -67,7 +68,7 @@ class Work(Protocol):
 
 
 class Algorithm(ABC):
-    """`share` and `add` are enough for a compressor; the rest has defaults."""
+    """`share`, `add` and `check` are enough for a compressor; the rest has defaults."""
 
     # On every copy
 
@@ -79,7 +80,9 @@ class Algorithm(ABC):
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         """Add `factor` times the update, as its worker sent it, to flat `weights`."""
 
-    def fold(self, update: Update, shared: SharedModel, local: Arrays | None, workers: int) -> None:
+    def fold(
+        self, update: Update, shared: SharedModel, local: Mapping[str, Array] | None, workers: int
+    ) -> None:
         """Apply a logged update to `shared`, and move `local`, if given, by the same amount.
 
         It must give the same bits on every copy. `workers` is how many are live at this entry.

@@ -8,8 +8,8 @@ way once more.
 from collections import deque
 from dataclasses import dataclass
 
-from voidps.replica.entries import Submission, Update
-from voidps.replica.protocol import LARGE, entry_size
+from voidps.replica.log.entries import Submission, Update
+from voidps.replica.log.protocol import LARGE, entry_size
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from voidps.replica.entries import ENTRY_TYPES, Entry, Submission, Update
 from voidps.replica.layout import Arrays, Layout
-from voidps.replica.ledger import LedgerRecord
+from voidps.replica.log.entries import ENTRY_TYPES, Entry, Submission, Update
+from voidps.replica.log.ledger import LedgerRecord
 from voidps.wire import VoidMessage, message_bytes
 
 ENTRY_OVERHEAD = 1024
@@ -77,10 +77,12 @@ class Held(VoidMessage):
 
 
 @dataclass(frozen=True)
-class Rejected(VoidMessage):
+class Dropped(VoidMessage):
+    """The submission will never be in the log."""
+
     sequence: int
     fault: str | None
-    """None if it was merely dropped, as one that missed its round is."""
+    """What was wrong with it. None if nothing was, as with one that missed its round."""
 
 
 # From a copy
@@ -187,7 +189,7 @@ class StateWanted(VoidMessage):
 
 
 @dataclass(frozen=True)
-class Relay(VoidMessage):
+class Forwarded(VoidMessage):
     worker: str
     """To the master, whom it is for; from the master, whom it is from."""
     message: StateWanted | Offer | PartWanted | Part | Taken | None
@@ -196,7 +198,7 @@ class Relay(VoidMessage):
 
 REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
     *ENTRY_TYPES,
-    *(Greeting, Continue, Append, Echo, Held, Rejected, Submit, Ack, HandIn, FinalChecksum),
+    *(Greeting, Continue, Append, Echo, Held, Dropped, Submit, Ack, HandIn, FinalChecksum),
     *(TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
-    *(SnapshotOffer, SnapshotWanted, StateWanted, Relay),
+    *(SnapshotOffer, SnapshotWanted, StateWanted, Forwarded),
 )

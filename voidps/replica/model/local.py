@@ -1,52 +1,14 @@
-"""The two models that a worker holds: its copy of the job's, and the caller's own arrays."""
+"""The model that a worker's caller trains."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from voidps.errors import ConfigurationError
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout, TensorSpec, check_names
-
-
-@dataclass(eq=False)
-class SharedModel:
-    """What folding the log gives. Copies at the same term and index are equal bit for bit.
-
-    All arrays are flat and contiguous, and stay in place: a snapshot brings a new `SharedModel`.
-    """
-
-    layout: Layout
-    weights: Arrays
-    buffers: Arrays
-    state: Arrays = field(default_factory=dict)
-    """The driver's own arrays, such as momentum. They travel in snapshots and checkpoints."""
-
-    @classmethod
-    def of(cls, layout: Layout, params: Mapping[str, Array], *, copy: bool) -> "SharedModel":
-        def hold(spec: TensorSpec) -> Array:
-            flat = spec.flatten(params[spec.name])
-            is_the_callers = np.may_share_memory(flat, params[spec.name])
-            return dense.copy(flat) if copy and is_the_callers else flat
-
-        return cls(
-            layout,
-            {name: hold(spec) for name, spec in layout.weights.items()},
-            {name: hold(spec) for name, spec in layout.buffers.items()},
-        )
-
-    def take_over(self, other: "SharedModel") -> None:
-        if difference := other.layout.difference(self.layout):
-            raise ConfigurationError(difference)
-        theirs = other.weights | other.buffers
-        for name, array in (self.weights | self.buffers).items():
-            np.copyto(array, theirs[name])
-        self.state = other.state
-
-    def params(self) -> Arrays:
-        """The model in the caller's shapes and types. The arrays may be views of this one."""
-        return self.layout.restore(self.weights | self.buffers)
+from voidps.replica.model.shared import SharedModel
+from voidps.replica.model.weights import ArrayWeights, Weights
 
 
 class LocalModel:
@@ -59,8 +21,7 @@ class LocalModel:
     def __init__(self, params: Mapping[str, Array], buffers: Collection[str] = ()) -> None:
         self.params = params
         self.layout = Layout.of(params, buffers)
-        self.weights: Arrays = {}
-        """In the layout's order. Replaced by a new dict whenever one of its arrays moves."""
+        self._weights = ArrayWeights()
         self.buffers: Arrays = {}
         self.trainable: tuple[str, ...] = tuple(self.layout.weights)
         """The weights in which to look for progress, in the layout's order."""
@@ -68,6 +29,11 @@ class LocalModel:
         self._staged: dict[str, TensorSpec] = {}
         for spec in self.layout.tensors:
             self._bind(spec)
+
+    @property
+    def weights(self) -> Weights:
+        """In the layout's order. Replaced by a new mapping whenever one of its arrays moves."""
+        return self._weights
 
     def set_trainable(self, names: Collection[str]) -> None:
         check_names("set_trainable", names, self.params)
@@ -104,7 +70,7 @@ class LocalModel:
             np.copyto(flat, shared.buffers[name])
 
     def _flat(self, spec: TensorSpec) -> Arrays:
-        return self.buffers if spec.is_buffer else self.weights
+        return self.buffers if spec.is_buffer else self._weights
 
     def _bind(self, spec: TensorSpec) -> None:
         array = self.params.get(spec.name)
@@ -125,7 +91,7 @@ class LocalModel:
         else:
             self._staged[spec.name] = spec
         if spec.name in self._bound:
-            self.weights = dict(self.weights)
+            self._weights = ArrayWeights(self._weights)
         self._flat(spec)[spec.name] = flat
         self._bound[spec.name] = array
 

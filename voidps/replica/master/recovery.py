@@ -5,13 +5,12 @@ it take a worker's own model, and if a model had been saved, never that of a new
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from voidps.errors import ConfigurationError, ProtocolError
-from voidps.replica.copy import Copy, check_offer
+from voidps.node import LinkedWorker
 from voidps.replica.layout import Layout
-from voidps.replica.protocol import (
-    Greeting,
+from voidps.replica.log.copy import Copy, check_offer
+from voidps.replica.log.protocol import (
     Outgoing,
     Part,
     Position,
@@ -19,24 +18,15 @@ from voidps.replica.protocol import (
     SnapshotWanted,
     Taken,
 )
-from voidps.replica.transfer import Download
-
-
-@dataclass(frozen=True)
-class Visitor:
-    """A linked node that keeps a copy."""
-
-    rank: int | None
-    greeting: Greeting
-    is_returning: bool
+from voidps.replica.log.transfer import Download
 
 
 class Recovery:
-    def __init__(self, visitors: Mapping[str, Visitor], had_a_model: bool, out: Outgoing) -> None:
+    def __init__(self, had_a_model: bool, out: Outgoing) -> None:
         self.checkpoint: Copy | None = None
         self.source: str | None = None
-        """The visitor whose copy is being, or has been, fetched."""
-        self._visitors = visitors
+        """The worker whose copy is being, or has been, fetched."""
+        self._workers: Mapping[str, LinkedWorker] = {}
         self.had_a_model = had_a_model
         self._out = out
         self._download: Download | None = None
@@ -45,12 +35,12 @@ class Recovery:
     def layout(self) -> Layout | None:
         if self.checkpoint is not None:
             return self.checkpoint.shared.layout
-        layouts = (v.greeting.layout for v in self._visitors.values() if self._may_give(v))
+        layouts = (w.greeting.layout for w in self._workers.values() if self._may_give(w))
         return next(layouts, None)
 
     def advance(self) -> Copy | None:
         """Call it once the members have gathered, after every event, until it gives the copy."""
-        if self.source not in self._visitors:
+        if self.source not in self._workers:
             self.source, self._download = self._choose(), None
             if self.source is None:
                 return self.checkpoint
@@ -69,34 +59,35 @@ class Recovery:
         if sender != self.source:
             raise ProtocolError("a snapshot came that was not asked for")
         if isinstance(message, SnapshotOffer):
-            if message.header.layout != self._visitors[sender].greeting.layout:
+            if message.header.layout != self._workers[sender].greeting.layout:
                 raise ProtocolError("a snapshot is of another model than its sender greeted with")
             check_offer(message.header.layout, message.arrays)
             self._download = Download(message, self.checkpoint.arrays() if self.checkpoint else {})
         elif self._download is not None:
             self._download.take(message)
 
-    def forget(self, visitor: str) -> None:
-        if visitor == self.source:
+    def follow(self, workers: Mapping[str, LinkedWorker]) -> None:
+        self._workers = workers
+        if self.source not in workers:
             self.source = self._download = None
 
     def _choose(self) -> str | None:
         copies: dict[str, Position] = {
-            name: visitor.greeting.position
-            for name, visitor in self._visitors.items()
-            if visitor.greeting.position is not None
+            name: worker.greeting.position
+            for name, worker in self._workers.items()
+            if worker.greeting.position is not None
         }
         best = max(copies, key=copies.__getitem__, default=None)
         if self.checkpoint is not None:
             return best if best is not None and copies[best] > self.checkpoint.position else None
-        best = best or next((n for n, v in self._visitors.items() if self._may_give(v)), None)
-        if best is None and any(visitor.rank is not None for visitor in self._visitors.values()):
+        best = best or next((n for n, w in self._workers.items() if self._may_give(w)), None)
+        if best is None and any(worker.peer.trains for worker in self._workers.values()):
             raise ConfigurationError(
                 "the run cannot be resumed: it has no sound checkpoint, and no worker that held "
                 "its model is left. Start it anew, without --resume"
             )
         return best
 
-    def _may_give(self, visitor: Visitor) -> bool:
-        is_known = visitor.is_returning or not self.had_a_model
-        return visitor.greeting.position is not None or (visitor.rank is not None and is_known)
+    def _may_give(self, worker: LinkedWorker) -> bool:
+        is_known = worker.is_returning or not self.had_a_model
+        return worker.greeting.position is not None or (worker.peer.trains and is_known)

@@ -1,19 +1,24 @@
-"""An optimizer's state on its way from a live worker to a joiner. The master only relays it."""
+"""An optimizer's state on its way from a live worker to a joiner. The master only forwards it."""
 
 import itertools
 import logging
-from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from voidps.replica.layout import Array, Arrays
-from voidps.replica.ledger import Ledger
-from voidps.replica.protocol import Offer, Outgoing, Part, PartWanted, Relay, StateWanted, Taken
-from voidps.replica.transfer import Download, cut_part, forms_of
+from voidps.replica.layout import Arrays
+from voidps.replica.log.ledger import Ledger
+from voidps.replica.log.protocol import (
+    Forwarded,
+    Offer,
+    Outgoing,
+    Part,
+    PartWanted,
+    StateWanted,
+    Taken,
+)
+from voidps.replica.log.transfer import Download, StateProvider, cut_part, forms_of
 
 logger = logging.getLogger("voidps")
-
-StateProvider = Callable[[], Mapping[str, Array]]
 
 
 class StateExchange:
@@ -53,22 +58,22 @@ class StateExchange:
         offer = Offer(next(self._numbers), forms_of(state)) if state else None
         for asker in askers:
             self._offered[asker] = state
-            self._out.append(([], Relay(asker, offer)))
+            self._out.append(([], Forwarded(asker, offer)))
 
-    def receive(self, relay: Relay) -> None:
-        sender = relay.worker
-        match message := relay.message:
+    def receive(self, forwarded: Forwarded) -> None:
+        sender = forwarded.worker
+        match message := forwarded.message:
             case StateWanted():
                 self.askers.append(sender)
             case PartWanted() if sender in self._offered:
-                self._out.append(([], Relay(sender, cut_part(self._offered[sender], message))))
+                self._out.append(([], Forwarded(sender, cut_part(self._offered[sender], message))))
             case Taken():
                 self._offered.pop(sender, None)
             case Offer() if self.is_fetching:
                 self._download = Download(message, {})
                 self._continue(sender, self._download)
             case Offer():
-                self._out.append(([], Relay(sender, Taken(message.number))))
+                self._out.append(([], Forwarded(sender, Taken(message.number))))
             case Part() if self._download is not None:
                 self._download.take(message)
                 self._continue(sender, self._download)
@@ -77,9 +82,9 @@ class StateExchange:
 
     def _continue(self, donor: str, download: Download) -> None:
         self.messages += 1
-        self._out += [([], Relay(donor, wanted)) for wanted in download.requests()]
+        self._out += [([], Forwarded(donor, wanted)) for wanted in download.requests()]
         if download.is_complete:
-            self._out.append(([], Relay(donor, Taken(download.offer.number))))
+            self._out.append(([], Forwarded(donor, Taken(download.offer.number))))
             self.received = download.arrays
             self.give_up()
 

@@ -7,7 +7,7 @@ is what keeps a resent update from being applied twice.
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from voidps.replica.entries import (
+from voidps.replica.log.entries import (
     Closing,
     Departed,
     Ended,

@@ -10,7 +10,8 @@ import numpy as np
 
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
-from voidps.replica.model import LocalModel, SharedModel
+from voidps.replica.model.local import LocalModel
+from voidps.replica.model.shared import SharedModel
 
 STEPS_BETWEEN_EXCHANGES = 100
 """For drivers whose updates are partial. A complete update always takes the buffers along."""

@@ -1,6 +1,6 @@
 """Large updates come to the master one at a time, so its memory does not grow with the workers."""
 
-from voidps.replica.protocol import Outgoing, TurnGiven
+from voidps.replica.log.protocol import Outgoing, TurnGiven
 
 
 class Turns:

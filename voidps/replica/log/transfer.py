@@ -1,17 +1,20 @@
 """Moving a set of arrays in parts. The receiver asks for each, so no queue between them grows."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from voidps.errors import ProtocolError
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays
-from voidps.replica.protocol import ArrayForm, Offer, Part, PartWanted
+from voidps.replica.log.protocol import ArrayForm, Offer, Part, PartWanted
 
 PART_BYTES = 1 << 20
 PARTS_IN_FLIGHT = 8
+
+StateProvider = Callable[[], Mapping[str, Array]]
+"""Gives a worker's optimizer state, which travels to a joiner as a snapshot does."""
 
 
 def forms_of(arrays: Mapping[str, Array]) -> dict[str, ArrayForm]:

@@ -1,27 +1,28 @@
 """The master's side of the log. Events and the time go in; messages gather in `out`.
 
-Until it has a copy it only notes who is there. Then it opens a new term, brings the ledger into
-line with its links, and keeps it so: every join, departure and finish is an entry.
+Until it has a copy it only recovers. Then it opens a new term. The node's membership says who is in
+the job, and the ledger is derived from it: `_reconcile` logs an entry for each difference.
 """
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from voidps.errors import HandshakeError, ProtocolError
-from voidps.replica import protocol
-from voidps.replica.algorithm import Algorithm
-from voidps.replica.copy import ORIGIN, Copy, model_checksum
-from voidps.replica.entries import Departed, Ended, Entry, Finished, Joined, Started, Submission
-from voidps.replica.feeds import Feeds
-from voidps.replica.model import SharedModel
-from voidps.replica.observation import Observation
-from voidps.replica.protocol import Greeting, Outgoing, Position, Relay
-from voidps.replica.recovery import Recovery, Visitor
-from voidps.replica.sequencer import Sequencer
-from voidps.replica.turns import Turns
+from voidps.node import LinkedWorker, Phase, Tally, WorkerTally
+from voidps.replica.log import protocol
+from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
+from voidps.replica.log.entries import Departed, Ended, Entry, Finished, Joined, Started, Submission
+from voidps.replica.log.observation import Observation
+from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing, Position
+from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.recovery import Recovery
+from voidps.replica.master.sequencer import Sequencer
+from voidps.replica.master.turns import Turns
+from voidps.replica.model.shared import SharedModel
 from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
@@ -52,17 +53,17 @@ class Leader:
         settings: LeaderSettings,
         observation: Observation,
         queued_bytes: Callable[[str], int],
+        phase: Phase,
     ) -> None:
         self.out: Outgoing = []
         self.deadline: float | None = None
-        self.is_gathered = False
-        self.is_started = False
         self.bypass = False
         self.term: _Term | None = None
         self.home: SharedModel | None = None
         """The caller's arrays, in which the model is to be kept wherever it comes from."""
-        self._visitors: dict[str, Visitor] = {}
-        self.recovery = Recovery(self._visitors, settings.was_checkpointed, self.out)
+        self.recovery = Recovery(settings.was_checkpointed, self.out)
+        self._workers: Mapping[str, LinkedWorker] = {}
+        self._phase = phase
         self._algorithm = algorithm
         self._settings = settings
         self._observation = observation
@@ -86,28 +87,21 @@ class Leader:
         elif layout is not None and (difference := layout.difference(greeting.layout)):
             raise HandshakeError(difference)
 
-    def joined(self, name: str, visitor: Visitor) -> None:
-        self._visitors[name] = visitor
+    def follow(self, workers: Mapping[str, LinkedWorker], phase: Phase) -> None:
+        """Take in the node's membership: the linked workers and observers that keep a copy."""
+        for name in self._workers.keys() - workers.keys():
+            self._turns.end(name)
+            self._buffered = deque(item for item in self._buffered if item[0] != name)
+            if self.term is not None:
+                self.term.feeds.remove(name)
+        self._workers, self._phase = workers, phase
+        self.recovery.follow(workers)
         if self.term is not None:
-            self._seat(self.term, name)
-
-    def left(self, name: str) -> None:
-        visitor = self._visitors.pop(name, None)
-        self.recovery.forget(name)
-        self._turns.end(name)
-        self._buffered = deque(item for item in self._buffered if item[0] != name)
-        if self.term is not None and visitor is not None:
-            self.term.feeds.remove(name)
-            if visitor.rank is not None:
-                self.term.sequencer.log(Departed(name))
-
-    def finished(self, name: str, stop: bool) -> None:
-        if self.term is not None and name in self._visitors:
-            self.term.sequencer.log(Finished(name, stop))
+            self._reconcile(self.term)
 
     def receive(self, name: str, message: VoidMessage, now: float) -> None:
-        visitor, term = self._visitors.get(name), self.term
-        if visitor is None:
+        worker, term = self._workers.get(name), self.term
+        if worker is None:
             raise ProtocolError(f"a {type(message).__name__} came from a node without a model")
         if term is None:
             if not isinstance(message, protocol.SnapshotOffer | protocol.Part):
@@ -121,7 +115,7 @@ class Leader:
                 term.feeds.serve(name, message, now)
             case protocol.SnapshotOffer() | protocol.Part():
                 pass  # of a fetch that the job's end overtook
-            case _ if visitor.rank is None:
+            case _ if not worker.peer.trains:
                 raise ProtocolError(f"an observer may not send {type(message).__name__}")
             case protocol.Submit(folded, submission):
                 term.feeds.acknowledge(name, folded)
@@ -135,11 +129,11 @@ class Leader:
             case protocol.TurnOver():
                 self._turns.end(name)
             case protocol.FinalChecksum(checksum):
-                self._compare(visitor, checksum)
+                self._compare(worker, checksum)
             case protocol.StateWanted():
                 self._find_donor(term, name)
-            case Relay(recipient, inner):
-                self.out.append(([recipient], Relay(name, inner)))
+            case Forwarded(recipient, inner):
+                self.out.append(([recipient], Forwarded(name, inner)))
             case _:
                 raise ProtocolError(f"the master takes no {type(message).__name__}")
 
@@ -164,12 +158,10 @@ class Leader:
 
     def advance(self, now: float) -> None:
         """Do what has become possible. It follows every event."""
-        if self.term is None and self.is_gathered and (copy := self.recovery.advance()):
+        if self.term is None and self._phase.is_gathered and (copy := self.recovery.advance()):
             self._open_term(copy)
         if (term := self.term) is None:
             return
-        if self.is_started and not term.copy.ledger.is_started:
-            term.sequencer.log(Started())
         if not self.bypass:
             self.apply_buffered(now)
         term.sequencer.publish(now)
@@ -184,23 +176,26 @@ class Leader:
                 self._turns.give()
         self.deadline = min((when for when in deadlines if when is not None), default=None)
 
+    def tally(self) -> Tally:
+        if self.term is None:
+            return Tally()
+        copy, workers = self.term.copy, dict[int, WorkerTally]()
+        for member in list(copy.ledger.members.values()):
+            earlier = workers[member.rank].steps if member.rank in workers else 0
+            lag = self.term.feeds.lag(member.worker)
+            workers[member.rank] = WorkerTally(earlier + member.steps, lag)
+        return Tally(
+            updates=copy.ledger.updates,
+            steps=copy.ledger.total_steps,
+            identical=self._identical,
+            model_bytes=copy.shared.layout.nbytes,
+            workers=workers,
+        )
+
     def statistics(self) -> dict[str, Any]:
         if self.term is None:
             return {}
-        ledger = self.term.copy.ledger
-        workers: dict[int, dict[str, Any]] = {}
-        for member in list(ledger.members.values()):
-            steps = workers.get(member.rank, {}).get("steps", 0) + member.steps
-            workers[member.rank] = {"steps": steps, "lag": self.term.feeds.lag(member.worker)}
-        return {
-            "updates": ledger.updates,
-            "steps": sum(worker["steps"] for worker in workers.values()),
-            "workers": workers,
-            "identical": self._identical,
-            "model_bytes": self.term.copy.shared.layout.nbytes,
-            "log_bytes": self.term.feeds.log.nbytes,
-            "recovered": self._recovered,
-        }
+        return {"log_bytes": self.term.feeds.log.nbytes, "recovered": self._recovered}
 
     def _open_term(self, copy: Copy) -> None:
         settings = self._settings
@@ -211,7 +206,7 @@ class Leader:
         if self.home is not None and self.home is not copy.shared:
             self.home.take_over(copy.shared)
             copy.shared = self.home
-        seen = [v.greeting.position.term for v in self._visitors.values() if v.greeting.position]
+        seen = [w.greeting.position.term for w in self._workers.values() if w.greeting.position]
         counter = max(settings.generation, 1 + max([copy.position.term, *seen]))
         copy.position = Position(counter, settings.node, copy.position.index)
         feeds = Feeds(copy, settings.budget, settings.patience, self.out)
@@ -221,51 +216,59 @@ class Leader:
             self._observation.folded(entry, copy)
 
         self.term = _Term(copy, feeds, Sequencer(copy, self._algorithm, on_logged, self.out))
-        self.recovery = Recovery({}, True, [])  # let go of the checkpoint
+        self.recovery = Recovery(True, [])  # let go of the checkpoint
         self._observation.loaded()
-        for member in copy.ledger.live:
-            if member.worker not in self._visitors:
-                self.term.sequencer.log(Departed(member.worker))
-        for name in self._visitors:
-            self._seat(self.term, name)
+        self._reconcile(self.term)
+
+    def _reconcile(self, term: _Term) -> None:
+        ledger, log = term.copy.ledger, term.sequencer.log
+        for member in ledger.live:
+            if member.worker not in self._workers:
+                log(Departed(member.worker))
+        for name, worker in self._workers.items():
+            if name not in term.feeds:
+                term.feeds.add(name, worker.greeting.position, trains=worker.peer.trains)
+                if worker.peer.rank is not None:
+                    log(Joined(name, worker.peer.rank))
+            if worker.has_finished and worker.peer.trains:
+                # Closing clears `should_stop`, so that a resumed run may train on.
+                stops = worker.asked_to_stop and not term.sequencer.is_closed
+                if not ledger.members[name].is_finished or (stops and not ledger.should_stop):
+                    log(Finished(name, worker.asked_to_stop))
+        if self._phase.is_started and not ledger.is_started:
+            log(Started())
 
     def _report_recovery(self, copy: Copy) -> None:
-        visitor = self._visitors.get(self.recovery.source or "")
-        source = "the checkpoint" if visitor is None else "an observer"
-        if visitor is not None and visitor.rank is not None:
-            source = f"worker {visitor.rank}"
-        absent = sorted(m.rank for m in copy.ledger.training if m.worker not in self._visitors)
+        worker = self._workers.get(self.recovery.source or "")
+        source = "the checkpoint" if worker is None else "an observer"
+        if worker is not None and worker.peer.trains:
+            source = f"worker {worker.peer.rank}"
+        absent = sorted(m.rank for m in copy.ledger.training if m.worker not in self._workers)
         self._recovered = {"from": source, "updates": copy.ledger.updates, "absent": absent}
         loss = f"; whatever ranks {absent} alone had beyond that is lost" if absent else ""
         logger.warning("continuing from %s, at update %d%s", source, copy.ledger.updates, loss)
-
-    def _seat(self, term: _Term, name: str) -> None:
-        visitor = self._visitors[name]
-        term.feeds.add(name, visitor.greeting.position, trains=visitor.rank is not None)
-        if visitor.rank is not None:
-            term.sequencer.log(Joined(name, visitor.rank))
 
     def _is_congested(self) -> bool:
         """Whether the last large entry has yet to reach some worker."""
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
         return is_unsent or any(
-            visitor.rank is not None and self._queued_bytes(name) > self._settings.budget
-            for name, visitor in self._visitors.items()
+            worker.peer.trains and self._queued_bytes(name) > self._settings.budget
+            for name, worker in self._workers.items()
         )
 
-    def _compare(self, visitor: Visitor, checksum: str) -> None:
+    def _compare(self, worker: LinkedWorker, checksum: str) -> None:
         matches = checksum == self._final_checksum
         self._identical = matches and self._identical is not False
         if not matches:
-            logger.error("worker %s ended with another model than the master's", visitor.rank)
+            logger.error("worker %s ended with another model than the master's", worker.peer.rank)
 
     def _find_donor(self, term: _Term, joiner: str) -> None:
         donors = [
             member
             for member in term.copy.ledger.live
-            if member.steps and self._visitors[member.worker].greeting.offers_state
+            if member.steps and self._workers[member.worker].greeting.offers_state
         ]
         if donor := max(donors, key=lambda member: member.steps, default=None):
-            self.out.append(([donor.worker], Relay(joiner, protocol.StateWanted())))
+            self.out.append(([donor.worker], Forwarded(joiner, protocol.StateWanted())))
         else:
-            self.out.append(([joiner], Relay("", None)))
+            self.out.append(([joiner], Forwarded("", None)))

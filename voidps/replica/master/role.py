@@ -1,0 +1,110 @@
+"""The master's shell: it feeds the node's events to a `Leader`, and saves and loads its copy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from voidps.errors import HandshakeError
+from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
+from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.protocol import Greeting, SnapshotHeader
+from voidps.replica.master.leader import Leader, LeaderSettings
+from voidps.replica.role import Replica, Setup
+from voidps.wire import VoidMessage
+
+
+class MasterReplica(Replica):
+    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: Setup) -> None:
+        config = context.configuration
+        settings = LeaderSettings(
+            context.node_id,
+            context.generation,
+            context.was_checkpointed,
+            config.buffer_bytes,
+            config.failure_timeout,
+        )
+        self.leader = Leader(
+            algorithm, settings, setup.observation, context.queued_bytes, context.phase
+        )
+        self.leader.home = setup.first_model
+        if setup.first_model is not None and not context.was_checkpointed:
+            self.leader.recovery.checkpoint = Copy.first(algorithm, setup.first_model)
+        self._timer: float | None = None
+        super().__init__(context, self.leader, setup)
+
+    def check_greeting(self, peer: Peer, greeting: Any) -> None:
+        if isinstance(greeting, Greeting):
+            self.leader.check_greeting(greeting, trains=peer.trains)
+        elif greeting is not None:
+            raise HandshakeError(f"a driver on the log was greeted with {type(greeting)}")
+
+    async def peer_changed(self, peer: Peer, *, is_linked: bool) -> None:
+        await self._follow_membership()
+
+    async def on_message(self, peer: Peer, message: VoidMessage) -> None:
+        await self._handle(self.leader.receive, peer.id, message, self.context.now())
+
+    async def on_timer(self) -> None:
+        self._set_timer(None)
+        await self._handle(lambda: None)
+
+    async def on_job_event(self, event: JobEvent) -> None:
+        if event is JobEvent.CLOSING:
+            await self._handle(self.leader.close, self.context.now())
+        elif event is JobEvent.ENDED:
+            await self._handle(self.leader.end)
+        else:
+            await self._follow_membership()
+
+    async def apply_buffered(self) -> None:
+        async with self.context.exclusive():
+            await self._handle(self.leader.apply_buffered, self.context.now())
+
+    def save_state(self) -> Mapping[str, Any]:
+        copy, term = self.copy or self.leader.recovery.checkpoint, self.leader.term
+        if copy is None:
+            return {}
+        # A snapshot lets training go on while the disk works, but the closing sum needs the room.
+        has_room = term and not term.sequencer.has_hand_ins and not term.sequencer.is_closed
+        snapshot = term.feeds.current_snapshot() if term and has_room else None
+        header = json_form(SnapshotHeader).dump_python(copy.header(), mode="json")
+        return {"header": header, **(snapshot.arrays if snapshot else copy.arrays())}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        self.leader.recovery.had_a_model = "header" in state
+        if "header" in state:
+            header = json_form(SnapshotHeader).validate_python(state.pop("header"))
+            self.leader.recovery.checkpoint = Copy.assemble(header, state)
+
+    def tally(self) -> Tally:
+        return self.leader.tally()
+
+    def statistics(self) -> dict[str, Any]:
+        return self.leader.statistics()
+
+    async def _follow_membership(self) -> None:
+        workers = {worker.peer.id: worker for worker in self.context.workers if worker.greeting}
+        await self._handle(self.leader.follow, workers, self.context.phase)
+
+    async def _handle(self, event: Callable[..., None], *args: Any) -> None:
+        leader, now = self.leader, self.context.now()
+        had_copy = leader.copy is not None
+
+        def work() -> None:
+            try:
+                event(*args)
+            finally:
+                leader.advance(now)
+
+        try:
+            await self.run(work)
+        finally:
+            self._set_timer(leader.deadline)
+            if leader.copy is not None and not had_copy:
+                self.context.request_checkpoint()
+        self.tell_subscribers()
+
+    def _set_timer(self, when: float | None) -> None:
+        if when != self._timer:
+            self._timer = when
+            self.context.call_at(when)

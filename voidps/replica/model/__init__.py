@@ -1,0 +1,1 @@
+"""The shared model and the caller's own. It imports only `dense` and `layout`, and knows no log."""

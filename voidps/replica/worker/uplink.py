@@ -1,0 +1,39 @@
+"""Sending the outbox to the master: in order, once on each link, and large ones in their turn."""
+
+from voidps.replica.log.protocol import Submit, TurnOver, TurnWanted
+from voidps.replica.reader.reader import Reader
+from voidps.replica.worker.outbox import Outbox
+
+
+class Uplink:
+    def __init__(self, reader: Reader, outbox: Outbox) -> None:
+        self.awaits_turn = False
+        self._reader = reader
+        self._outbox = outbox
+
+    def link_lost(self) -> None:
+        self.awaits_turn = False
+        self._outbox.unsend()
+
+    def turn_given(self) -> None:
+        self.awaits_turn = False
+        self.flush(has_turn=True)
+
+    def flush(self, *, has_turn: bool = False) -> None:
+        """A turn is good for one large submission."""
+        reader, outbox = self._reader, self._outbox
+        for own in outbox.on_their_way if reader.is_in_step else ():
+            if own.is_sent:
+                continue
+            if outbox.is_large(own) and not has_turn:
+                if not self.awaits_turn:
+                    self.awaits_turn = True
+                    reader.send(TurnWanted())
+                return
+            own.is_sent = True
+            reader.send(Submit(reader.acknowledge(), own.submission))
+            if outbox.is_large(own):
+                has_turn = False
+                reader.send(TurnOver())
+        if has_turn:
+            reader.send(TurnOver())

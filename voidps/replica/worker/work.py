@@ -1,0 +1,75 @@
+"""How far a worker has come. It is the `Work` that its algorithm sees."""
+
+from collections.abc import Sequence
+
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Progress, Update
+from voidps.replica.log.ledger import Ledger, Member
+from voidps.replica.model.shared import SharedModel
+from voidps.replica.reader.reader import Reader
+from voidps.replica.worker.local_changes import LocalChanges
+
+
+class WorkSoFar:
+    def __init__(self, worker: str, reader: Reader, changes: LocalChanges) -> None:
+        self.local = changes.local
+        self.worker = worker
+        self.rank = 0
+        self.steps = self.samples = 0
+        self.iteration = self.epoch = 0
+        self.unshared_steps = self.unshared_samples = 0
+        self.unshared_seconds = 0.0
+        self._reader = reader
+        self._changes = changes
+
+    @property
+    def shared(self) -> SharedModel:
+        return self._copy.shared
+
+    @property
+    def ledger(self) -> Ledger:
+        return self._copy.ledger
+
+    @property
+    def member(self) -> Member | None:
+        return self.ledger.members.get(self.worker)
+
+    @property
+    def on_their_way(self) -> Sequence[Update]:
+        return self._changes.outbox.updates
+
+    @property
+    def lead(self) -> int:
+        clock = self.steps + (self.member.clock_offset if self.member else 0)
+        others = (member.clock for member in self.ledger.training if member.worker != self.worker)
+        return clock - min(others, default=clock)
+
+    def restart(self) -> None:
+        self._changes.outbox.abandon_updates()
+        self._changes.reset()
+        self.mark_shared()
+
+    def take_up_position(self) -> tuple[int, int]:
+        """Go on from where the log last saw this rank. Gives the iteration and the epoch."""
+        member = self.ledger.members[self.worker]
+        self.iteration, self.epoch, self.samples = member.iteration, member.epoch, member.samples
+        return self.iteration, self.epoch
+
+    def count(self, steps: int, samples: int, seconds: float) -> None:
+        self.steps += steps
+        self.samples += samples
+        self.unshared_steps += steps
+        self.unshared_samples += samples
+        self.unshared_seconds += seconds
+
+    def mark_shared(self) -> None:
+        self.unshared_steps = self.unshared_samples = 0
+        self.unshared_seconds = 0.0
+
+    def progress(self, sequence: int) -> Progress:
+        return Progress(self.worker, sequence, self.steps, self.iteration, self.epoch, self.samples)
+
+    @property
+    def _copy(self) -> Copy:
+        assert self._reader.copy is not None  # a worker starts with a copy of its own model
+        return self._reader.copy

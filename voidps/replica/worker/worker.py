@@ -1,0 +1,177 @@
+"""A worker's state machine: it asks the algorithm what to share, and submits that.
+
+The caller's arrays are touched only between `open_call` and `close_call`.
+"""
+
+from collections.abc import Iterator
+
+from voidps.errors import NonFiniteUpdateError
+from voidps.replica import dense
+from voidps.replica.layout import Arrays
+from voidps.replica.log.algorithm import Algorithm, Occasion
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Submission, Update
+from voidps.replica.log.observation import Observation
+from voidps.replica.log.protocol import Forwarded, HandIn, Held, TurnGiven
+from voidps.replica.model import buffers
+from voidps.replica.model.local import LocalModel
+from voidps.replica.model.shared import SharedModel
+from voidps.replica.reader.reader import Reader
+from voidps.replica.worker.local_changes import LocalChanges
+from voidps.replica.worker.outbox import Outbox
+from voidps.replica.worker.state_exchange import StateExchange
+from voidps.replica.worker.uplink import Uplink
+from voidps.replica.worker.work import WorkSoFar
+from voidps.wire import VoidMessage
+
+
+class Worker:
+    def __init__(
+        self,
+        me: str,
+        algorithm: Algorithm,
+        budget: int,
+        observation: Observation,
+        local: LocalModel,
+    ) -> None:
+        self.reader = Reader(budget, observation, local.layout)
+        own_model = SharedModel.of(local.layout, local.params, copy=True)
+        self.reader.copy = Copy.first(algorithm, own_model)
+        self.outbox = Outbox(budget)
+        self.changes = LocalChanges(me, local, self.outbox, algorithm)
+        self.work = WorkSoFar(me, self.reader, self.changes)
+        self.states = StateExchange(self.reader.out)
+        self.is_in_call = False
+        self._algorithm = algorithm
+        self._uplink = Uplink(self.reader, self.outbox)
+        self._submitted = self.work.progress(0)
+        self._buffers_given_at = 0
+
+    # Events
+
+    def link_lost(self) -> None:
+        self.reader.link_lost()
+        self._uplink.link_lost()
+        self.states.link_lost()
+
+    def receive(self, message: VoidMessage) -> None:
+        match message:
+            case Held(sequence):
+                if own := self.outbox.find(sequence):
+                    own.is_held = True
+            case TurnGiven():
+                self._uplink.turn_given()
+            case Forwarded():
+                self.states.receive(message)
+            case _:
+                self.reader.receive(message)
+                self._uplink.flush()
+
+    # Calls
+
+    @property
+    def is_ended(self) -> bool:
+        return self.work.ledger.is_ended
+
+    @property
+    def has_news(self) -> bool:
+        return self.reader.has_news or bool(self.states.askers)
+
+    @property
+    def must_wait(self) -> bool:
+        if self.is_ended or self.reader.bypass:
+            return False
+        # The turn would go unused, and hold everyone up, if it came in the middle of a step.
+        return self._uplink.awaits_turn or self._algorithm.must_wait(self.work)
+
+    @property
+    def is_delivered(self) -> bool:
+        return self.is_ended or (
+            self.reader.is_in_step and all(own.is_held for own in self.outbox.on_their_way)
+        )
+
+    def open_call(self) -> None:
+        self.work.local.pull()
+        self.is_in_call = True
+
+    def close_call(self) -> None:
+        if self.is_ended:
+            self.changes.report_loss("the job ended", len(self.work.on_their_way))
+            self.work.restart()
+        if self.changes.is_reset_due:
+            self._algorithm.start_afresh(self.work)
+        self.changes.settle(self.work.shared)
+        self.is_in_call = False
+
+    def absorb(self) -> None:
+        self.reader.absorb(self.changes)
+        self._uplink.flush()
+        self.states.serve(self.work.ledger)
+        refusal, self.changes.refusal = self.changes.refusal, None
+        if refusal is not None:
+            raise refusal
+
+    def step(self, samples: int, seconds: float, iteration: int | None, epoch: int) -> None:
+        """Count a step, and share what the algorithm makes of it. A spoilt step does not count."""
+        work = self.work
+        before = (work.iteration, work.epoch)
+        work.count(1, samples, seconds)
+        work.iteration, work.epoch = work.iteration + 1 if iteration is None else iteration, epoch
+        try:
+            self.share(Occasion.STEP)
+        except NonFiniteUpdateError:
+            work.count(-1, -samples, -seconds)
+            work.iteration, work.epoch = before
+            raise
+
+    def share(self, occasion: Occasion) -> None:
+        if self.is_ended:
+            return
+        work = self.work
+        self.outbox.make_room()
+        try:
+            buffers.require_finite(work.local.buffers, work.shared)
+            if self.reader.bypass and self._algorithm.must_wait(work):
+                dense.require_finite(work.local.weights, work.shared.weights, work.local.trainable)
+                return
+            update = self._algorithm.share(work, occasion)
+        except NonFiniteUpdateError:
+            self.changes.reset()
+            raise
+        if update is not None:
+            self._submit(update, self._buffers_to_give(update, occasion))
+            work.mark_shared()
+            if update.is_complete:
+                self.changes.reset()
+        elif occasion is Occasion.STEP:
+            # Those who wait for the slowest go by the log, so it must not understate this worker.
+            if self.must_wait and work.lead > 0:
+                self._submit(None, {})
+        elif (
+            given := self._buffers_to_give(None, occasion)
+        ) or work.steps != self._submitted.steps:
+            self._submit(None, given)
+
+    def hand_in(self) -> Iterator[HandIn]:
+        work, member = self.work, self.work.member
+        if self.is_ended or self.changes.is_reset_due or (member and member.has_handed_in):
+            return
+        if values := buffers.changed(work.local, work.shared):
+            yield HandIn(0, None, values)
+        for number, update in enumerate(self._algorithm.finish(work), 1):
+            yield HandIn(number, update)
+
+    def _buffers_to_give(self, update: Update | None, occasion: Occasion) -> Arrays:
+        work = self.work
+        is_due = work.steps - self._buffers_given_at >= buffers.STEPS_BETWEEN_EXCHANGES
+        if self.changes.is_reset_due:
+            return {}
+        if occasion is Occasion.LEAVE or (update is not None and (update.is_complete or is_due)):
+            self._buffers_given_at = work.steps
+            return buffers.changed(work.local, work.shared)
+        return {}
+
+    def _submit(self, update: Update | None, values: Arrays) -> None:
+        self._submitted = self.work.progress(self._submitted.sequence + 1)
+        self.changes.submit(Submission(self._submitted, update, values))
+        self._uplink.flush()
