@@ -1,26 +1,10 @@
 """Gradient sharing as a driver on the log."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
-from voidps.compression import ThresholdCodec
-from voidps.errors import ProtocolError
-from voidps.replica import (
-    Array,
-    Arrays,
-    Layout,
-    Ledger,
-    Member,
-    Occasion,
-    ReplicaDriver,
-    SharedModel,
-    TensorSpec,
-    Update,
-    Verdict,
-    Work,
-    dense,
-)
-from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, GradientsAccumulator
+from voidps.replica import ReplicaDriver
+from voidps.sharing.accumulator import GradientsAccumulator
+from voidps.sharing.algorithm import GradientSharing
 from voidps.sharing.messages import (
     DenseUpdate,
     LeaverResidual,
@@ -29,15 +13,10 @@ from voidps.sharing.messages import (
     SilentUpdatesMessage,
 )
 from voidps.sharing.options import SharingOptions
-from voidps.sharing.residuals import ResidualSum, check_part, residual_parts
 from voidps.sharing.step_function import StepFunction
 
-_MAX_UNSHARED_STEPS = 4
-_MAX_STEPS_OVERDUE = 2
-_MAX_BATCHING_SECONDS = 1.0
 
-
-class SilentTrainingDriver(ReplicaDriver):
+class SilentTrainingDriver(GradientSharing, ReplicaDriver):
     """Workers share their optimizer's steps as quanta, and keep the rest until it adds up.
 
     The master's form is `SilentTrainingDriver(params=..., step_function=...)`, where `params` are
@@ -48,7 +27,6 @@ class SilentTrainingDriver(ReplicaDriver):
     target_message_class = SilentUpdatesMessage
     message_classes = (DenseUpdate, LeaverResidual, ResidualPart, MeanResidual)
     Options = SharingOptions
-    options: SharingOptions
 
     def __init__(
         self,
@@ -62,18 +40,8 @@ class SilentTrainingDriver(ReplicaDriver):
             keywords["scale"] = step_function
         if accumulator is not None:
             keywords["local"] = accumulator.local
-        super().__init__(options, **keywords)
-        self.accumulator = accumulator
-        self.sparse_counter = 0
-        """Updates that this node has folded and that held only Golomb-Rice coded quanta."""
-        self.dense_counter = 0
-        """The others: those with a bitmap, and exact ones."""
-        self._codec: ThresholdCodec | None = None
-        self._residuals: ResidualSum | None = None
-
-    @property
-    def step_function(self) -> StepFunction:
-        return self.options.scale
+        ReplicaDriver.__init__(self, options, **keywords)
+        GradientSharing.__init__(self, self.options, accumulator)
 
     @property
     def updates_counter(self) -> int:
@@ -83,160 +51,3 @@ class SilentTrainingDriver(ReplicaDriver):
         figures = {"sparse_updates": self.sparse_counter, "dense_updates": self.dense_counter}
         residual = {"residual": self.accumulator.residual} if self.accumulator else {}
         return super().statistics() | figures | residual
-
-    # On every copy
-
-    def new_state(self, layout: Layout) -> Arrays:
-        return {} if self._is_lossless else self.step_function.new_state(layout)
-
-    def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
-        if isinstance(update, SilentUpdatesMessage):
-            codec = self._codec or ThresholdCodec(_layout_of(weights))
-            codec.add(update.payload, weights, factor)
-        elif isinstance(update, DenseUpdate | MeanResidual):
-            dense.add(weights, update.changes, factor)
-
-    def fold(
-        self, update: Update, shared: SharedModel, local: Mapping[str, Array] | None, workers: int
-    ) -> None:
-        if isinstance(update, SilentUpdatesMessage):
-            codec = self._codec_of(shared.layout)
-            self.step_function.step(
-                update.payload, codec, shared.weights, local, shared.state, workers
-            )
-            is_dense = codec.has_bitmap(update.payload)
-            self.dense_counter += is_dense
-            self.sparse_counter += not is_dense
-            return
-        for weights in filter(None, (shared.weights, local)):
-            self.add(update, weights, self._dense_scale(update, workers))
-        self.dense_counter += 1
-
-    # On a worker
-
-    def share(self, work: Work, occasion: Occasion) -> Update | None:
-        local, shared = work.local.weights, work.shared.weights
-        if self._is_lossless:
-            names = work.local.trainable if occasion is Occasion.STEP else local
-            changes = self._unsent(work, names)
-            return DenseUpdate(changes) if changes or occasion is Occasion.STEP else None
-        if occasion is Occasion.LEAVE:
-            changes = self._unsent(work, local)
-            return LeaverResidual(changes) if changes else None
-        if occasion is Occasion.FINISH:
-            dense.require_finite(local, shared, local)
-            return None
-        return self._quantise(work)
-
-    def must_wait(self, work: Work) -> bool:
-        if self.options.max_staleness is not None and work.lead > self.options.max_staleness:
-            return True
-        if self._is_lossless:
-            return bool(work.on_their_way)
-        interval = self._interval(work)
-        limit = max(interval + _MAX_STEPS_OVERDUE, _MAX_UNSHARED_STEPS)
-        return _is_full(work, interval) and work.unshared_steps >= limit
-
-    def finish(self, work: Work) -> Iterable[Update]:
-        if self._is_lossless:
-            return ()
-        codec = self._codec_of(work.shared.layout)
-        parts = residual_parts(codec, work.local.weights, work.shared.weights, _quanta_sent(work))
-        # A part counts its giver even if it is empty, which is right only for one who trained.
-        return (part for part in parts if work.steps or part.changes)
-
-    # On the master
-
-    def check(self, update: Update, layout: Layout) -> None:
-        codec = self._codec_of(layout)
-        if isinstance(update, DenseUpdate):
-            dense.check_changes(update.changes, layout.weights)
-        elif isinstance(update, ResidualPart):
-            check_part(update, codec)
-        elif isinstance(update, SilentUpdatesMessage) and not self._is_lossless:
-            codec.check(update.payload)
-        else:
-            raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
-
-    def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
-        if not isinstance(update, ResidualPart):
-            return Verdict.LOG
-        self._residuals = self._residuals or ResidualSum(self._codec_of(shared.layout))
-        self._residuals.add(update)
-        return Verdict.HOLD
-
-    def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
-        if not last or self._residuals is None:
-            return None
-        residuals, self._residuals = self._residuals, None
-        return residuals.mean()
-
-    @property
-    def _is_lossless(self) -> bool:
-        return self.options.compression == "none"
-
-    def _codec_of(self, layout: Layout) -> ThresholdCodec:
-        if self._codec is None or self._codec.layout is not layout:
-            self._codec = ThresholdCodec(layout)
-        return self._codec
-
-    def _dense_scale(self, update: Update, workers: int) -> float:
-        if isinstance(update, MeanResidual):
-            return 1.0
-        if isinstance(update, LeaverResidual):
-            return 1 / workers
-        return self.step_function.scale(workers)
-
-    def _interval(self, work: Work) -> int:
-        return self.options.interval_at(work.steps, len(work.ledger.live))
-
-    def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
-        if self.accumulator is None or self.accumulator.local is not work.local:
-            self.accumulator = GradientsAccumulator(work.local, seed=work.rank)
-        self._codec_of(work.shared.layout)
-        interval = self._interval(work)
-        if _is_full(work, interval) or not _is_due(work, interval):
-            self.accumulator.require_finite(work.shared.weights)
-            return None
-        return self.accumulator.encode(
-            work.shared.weights,
-            _quanta_sent(work),
-            density=self.options.density_at(work.steps) * min(work.unshared_steps, interval),
-            threshold=self.options.threshold,
-        )
-
-    def _unsent(self, work: Work, names: Iterable[str]) -> Arrays:
-        """The exact residual of each of `names` that has any."""
-        if work.on_their_way:
-            names = work.local.weights
-        changes = dense.difference(work.local.weights, work.shared.weights, names)
-        for update in work.on_their_way:
-            self.add(update, changes, -1)
-        return {
-            name: change
-            for name, change in changes.items()
-            if any(change[part].any() for part in dense.blocks(change.size))
-        }
-
-
-def _is_full(work: Work, interval: int) -> bool:
-    """Two updates of several steps each would leave the others too far behind."""
-    return len(work.on_their_way) >= (1 if interval > 1 else MAX_ON_THEIR_WAY)
-
-
-def _is_due(work: Work, interval: int) -> bool:
-    """Ranks take turns. Slow steps are not held back, since a message is cheap beside them."""
-    return (
-        (work.steps + work.rank) % interval == 0
-        or work.unshared_steps >= interval
-        or work.unshared_seconds >= _MAX_BATCHING_SECONDS
-    )
-
-
-def _quanta_sent(work: Work) -> list[SilentUpdatesMessage]:
-    """A compressing worker's only other update is its last, on leaving."""
-    return cast(list[SilentUpdatesMessage], list(work.on_their_way))
-
-
-def _layout_of(weights: Mapping[str, Array]) -> Layout:
-    return Layout(tuple(TensorSpec(name, a.shape, a.dtype.name) for name, a in weights.items()))

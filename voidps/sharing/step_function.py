@@ -3,6 +3,7 @@
 import enum
 import functools
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
