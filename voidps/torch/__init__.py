@@ -1,4 +1,7 @@
-"""PyTorch on voidps. This package needs the extra `torch`."""
+"""PyTorch on voidps. This package needs the extra `torch`.
+
+`sync` ties a module to a job, and `optimizer` is its face. It imports `blocking` and below.
+"""
 
 from voidps.torch.adapter import ModuleAdapter
 from voidps.torch.optimizer import DistributedOptimizer

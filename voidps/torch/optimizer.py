@@ -1,29 +1,19 @@
 """`DistributedOptimizer`: any PyTorch optimizer, whose steps are shared with a job."""
 
-import threading
 import warnings
-import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, NoReturn, Self, cast
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
-from voidps.replica import Array
+from voidps.errors import ConfigurationError
 from voidps.torch.gradients import first_non_finite, parameters_of
-from voidps.torch.solo import SingleProcess
-from voidps.torch.state import adopt_state, pack_state, unpack_state
-from voidps.torch.tensors import ModuleArrays, require_kinds
+from voidps.torch.sync import open_sync
 from voidps.transport import Transport
-
-_open_wrappers: "weakref.WeakSet[DistributedOptimizer]" = weakref.WeakSet()
-_open_wrappers_lock = threading.Lock()
 
 
 class _SkippedStepError(Exception):
@@ -55,45 +45,22 @@ class DistributedOptimizer(Optimizer):
         transport: Transport | None = None,
     ) -> None:
         # Optimizer.__init__ is left out: it would make groups and state beside the wrapped ones.
-        require_kinds(module, optimizer)
-        alone = config is None and not VoidConfiguration.in_env()
         self.optimizer = optimizer
-        self.config = config or (VoidConfiguration() if alone else VoidConfiguration.from_env())
+        self._sync = open_sync(module, optimizer, config, resume=resume, transport=transport)
+        self.config, self.server = self._sync.config, self._sync.server
         self.skipped_steps = 0
-        self._module = module
-        self._arrays = None if alone else ModuleArrays(module)
-        self._thread = threading.current_thread()
-        self._inherited: dict[str, Any] = {}
-        self._entered = self._finished = self._closed = False
-        self._require_in_module(parameters_of(self.optimizer))
-        self._claim_place()
-        try:
-            self._join(resume, transport)
-        except BaseException:
-            self._give_up_place()
-            raise
+        self._entered = False
 
     def __enter__(self) -> Self:
         self._entered = True
         return self
 
-    def __exit__(self, *exception: Any) -> None:
-        if self._closed:
-            return
-        self._closed = True
-        self._give_up_place()
-        if self._arrays is None:
-            return
-        with ExitStack() as stack:
-            # Whatever the caller has loaded into the module since finish() is the caller's own.
-            if exception[0] is None and not self._finished:
-                stack.callback(self.server.shutdown)  # in case the module cannot be read
-                stack.enter_context(self._exchange())
-            self.server.__exit__(*exception)
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._sync.close(error)
 
     def close(self) -> None:
         """Leave the job, as the end of the `with` block does."""
-        self.__exit__(None, None, None)
+        self._sync.close()
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(
@@ -108,25 +75,20 @@ class DistributedOptimizer(Optimizer):
 
         A NaN or an infinity in a gradient skips the step, with a warning; the position moves on.
         """
-        if self._arrays is not None and (self._finished or self._closed):
-            raise JobFinishedError("this worker has finished or left its job, and cannot step")
+        self._sync.require_open()
         try:
             loss = self._step_if_finite(closure)
         except _SkippedStepError as skipped:
             spoilt, loss = skipped.args
-            self._sync_after_skip(samples, iteration, epoch)
+            self._sync.sync_after_skip(samples, iteration, epoch)
             self._warn_of_skip(spoilt)
             return loss
-        with self._exchange():
-            self.server.sync(samples=samples, iteration=iteration, epoch=epoch)
+        self._sync.sync(samples, iteration, epoch)
         return loss
 
     def finish(self, stop: bool = False) -> None:
         """Wait for the other workers. The module is then the job's final model, bit for bit."""
-        if not self._finished:
-            with self._exchange():
-                self.server.finish(stop=stop)
-            self._finished = True
+        self._sync.finish(stop)
         if not self._entered:
             self.close()
 
@@ -163,11 +125,10 @@ class DistributedOptimizer(Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.optimizer.add_param_group(param_group)
         try:
-            self._require_in_module(self.param_groups[-1]["params"])
+            self._sync.admit(self.param_groups[-1]["params"])
         except ConfigurationError:
             self.param_groups.pop()
             raise
-        self._adopt_inherited()
 
     def __getattr__(self, name: str) -> Any:
         if name == "optimizer":
@@ -179,69 +140,6 @@ class DistributedOptimizer(Optimizer):
 
     def __repr__(self) -> str:
         return f"DistributedOptimizer({self.optimizer!r})"
-
-    # Joining
-
-    def _join(self, resume: bool, transport: Transport | None) -> None:
-        if (arrays := self._arrays) is None:
-            self.server = cast(ModelParameterServer, SingleProcess())
-            return
-        self.server = ModelParameterServer(
-            self.config, arrays.params, buffers=arrays.buffers, resume=resume, transport=transport
-        )
-        self.server.set_trainable(arrays.trainable)
-        self.server.set_updater_state_provider(
-            lambda: pack_state(self.optimizer, arrays.parameter_names())
-        )
-        received: dict[str, Array] = {}
-        self.server.add_updater_params_subscriber(received.update)
-        self.server.launch()
-        try:
-            arrays.push()
-            self._inherited = unpack_state(self.optimizer, arrays.parameter_names(), received)
-            self._adopt_inherited()
-        except BaseException:
-            self.server.shutdown()
-            raise
-        received.clear()
-
-    def _adopt_inherited(self) -> None:
-        if self._arrays is not None and self._inherited:
-            adopt_state(self.optimizer, self._arrays.parameter_names(), self._inherited)
-
-    def _claim_place(self) -> None:
-        with _open_wrappers_lock:
-            if any(self._is_same_worker_as(other) for other in _open_wrappers):
-                raise ConfigurationError(
-                    "this worker already has a DistributedOptimizer, and a second one is not "
-                    "needed. With two optimizers, as in a GAN, wrap only one, with a module that "
-                    "holds both networks, such as nn.ModuleDict: the other's steps are shared too"
-                )
-            _open_wrappers.add(self)
-
-    def _give_up_place(self) -> None:
-        with _open_wrappers_lock:
-            _open_wrappers.discard(self)
-
-    def _is_same_worker_as(self, other: "DistributedOptimizer") -> bool:
-        if self._arrays is None or other._arrays is None:
-            return False  # without a job nothing is shared, as when a notebook's cell is run again
-        if not set(self._module.parameters()).isdisjoint(other._module.parameters()):
-            return True
-        ours, theirs = self.config, other.config
-        same_seat = (ours.master, ours.rank) == (theirs.master, theirs.rank)
-        return same_seat and (ours.rank is not None or self._thread is other._thread)
-
-    def _require_in_module(self, parameters: list[Tensor]) -> None:
-        shared = self._arrays.parameter_names() if self._arrays else set(self._module.parameters())
-        if strays := [tuple(p.shape) for p in parameters if p not in shared]:
-            raise ConfigurationError(
-                f"the optimizer trains tensors of shapes {strays} that the module did not hold "
-                "when it was wrapped, so they would not be shared. Wrap a module that holds them "
-                "all; a layer that is needed only later can wait in it, frozen"
-            )
-
-    # Stepping
 
     def _step_if_finite(self, closure: Callable[[], Any] | None) -> Any:
         if closure is None:
@@ -265,31 +163,11 @@ class DistributedOptimizer(Optimizer):
 
     def _warn_of_skip(self, spoilt: Tensor) -> None:
         self.skipped_steps += 1
-        name = next((n for n, p in self._module.named_parameters() if p is spoilt), "a parameter")
+        named = self._sync.module.named_parameters()
+        name = next((n for n, p in named if p is spoilt), "a parameter")
         warnings.warn(
             f"the gradient of {name!r} is NaN or infinite, so this step was skipped "
             f"({self.skipped_steps} so far)",
             RuntimeWarning,
             stacklevel=4,
         )
-
-    def _sync_after_skip(self, samples: int, iteration: int | None, epoch: int) -> None:
-        with self._exchange():
-            try:
-                self.server.sync(samples=samples, iteration=iteration, epoch=epoch)
-            except NonFiniteUpdateError:
-                # The same batch reached a running statistic, which sync has now put back.
-                self.server.sync(samples=samples, iteration=iteration, epoch=epoch)
-
-    @contextmanager
-    def _exchange(self) -> Iterator[None]:
-        """The server reads and writes the module's arrays only inside this block."""
-        if self._arrays is None:
-            yield
-            return
-        if self._arrays.pull():
-            self.server.set_trainable(self._arrays.trainable)
-        try:
-            yield
-        finally:
-            self._arrays.push()

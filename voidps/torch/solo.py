@@ -1,10 +1,39 @@
-"""What stands in for the node when a script is started without a job."""
+"""What stands in for the node and the module sync when a script is started without a job."""
 
 import logging
+from collections.abc import Collection
 from functools import cache
-from typing import Any
+from typing import Any, cast
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from voidps.blocking import ModelParameterServer
+from voidps.config import VoidConfiguration
+from voidps.torch.gradients import parameters_of
+from voidps.torch.tensors import require_held
 
 logger = logging.getLogger("voidps.torch")
+
+
+class SoloSync:
+    """`ModuleSync`'s interface. Nothing is shared, so a module may have any number of these."""
+
+    def __init__(self, module: nn.Module, optimizer: Optimizer) -> None:
+        self.module, self.config = module, VoidConfiguration()
+        self.admit(parameters_of(optimizer))
+        self.server = cast(ModelParameterServer, SingleProcess())
+        self.sync = self.sync_after_skip = self.server.sync
+        self.finish = self.server.finish
+
+    def admit(self, parameters: Collection[Tensor]) -> None:
+        require_held(parameters, set(self.module.parameters()))
+
+    def require_open(self) -> None:
+        """Alone, training may go on after `finish`."""
+
+    def close(self, error: BaseException | None = None) -> None:
+        """There is no job to leave."""
 
 
 class SingleProcess:

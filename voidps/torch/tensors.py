@@ -5,7 +5,7 @@ which `pull` fills before a call to the server and `push` writes back after it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 import torch
@@ -39,8 +39,17 @@ def require_kinds(module: object, optimizer: object) -> None:
             )
 
 
+def require_held(parameters: Iterable[Tensor], held: Container[Tensor]) -> None:
+    if strays := [tuple(p.shape) for p in parameters if p not in held]:
+        raise ConfigurationError(
+            f"the optimizer trains tensors of shapes {strays} that the module did not hold "
+            "when it was wrapped, so they would not be shared. Wrap a module that holds them "
+            "all; a layer that is needed only later can wait in it, frozen"
+        )
+
+
 def needs_staging(tensor: Tensor) -> bool:
-    return tensor.device.type != "cpu"
+    return not tensor.is_cpu
 
 
 class _Slot:
@@ -57,7 +66,8 @@ class _Slot:
 
     @property
     def tensor(self) -> Tensor:
-        tensor = getattr(self._owner, self._attribute, None)
+        held, key = self._owner._parameters, self._attribute  # faster than Module.__getattr__
+        tensor = held[key] if key in held else getattr(self._owner, key, None)
         if not isinstance(tensor, Tensor):
             raise ConfigurationError(f"{self.name!r} left the module after the job was joined")
         return tensor
@@ -109,7 +119,8 @@ class ModuleArrays:
 
     def __init__(self, module: nn.Module) -> None:
         self._slots = _untie(_slots_of(module))
-        self._module, self._layers = module, list(module.modules())
+        self._module = module
+        self._note_layers()
         self.params: dict[str, Array] = {}
         self.buffers = [s.name for s in self._slots if not isinstance(s.tensor, nn.Parameter)]
         self._frozen = {s.name: s for s in self._slots if isinstance(s.tensor, nn.Parameter)}
@@ -150,7 +161,7 @@ class ModuleArrays:
 
     def _require_same_layers(self) -> None:
         """A layer may be wrapped later on, as by torch.compile, but not replaced by another."""
-        if (layers := list(self._module.modules())) == self._layers:
+        if [layer._modules for layer in self._layers] == self._children:
             return
         held = {*self._module.parameters(), *self._module.buffers()}
         if gone := [slot.name for slot in self._slots if slot.tensor not in held]:
@@ -158,7 +169,11 @@ class ModuleArrays:
                 f"{gone} left the module after it was wrapped, and their successors would not be "
                 "shared: replace layers before wrapping"
             )
-        self._layers = layers
+        self._note_layers()
+
+    def _note_layers(self) -> None:
+        self._layers = list(self._module.modules())
+        self._children = [dict(layer._modules.items()) for layer in self._layers]
 
 
 def _slots_of(module: nn.Module) -> list[_Slot]:

@@ -1,0 +1,152 @@
+"""A module's part in a job: which tensors are shared, when they changed, and the optimizer's state.
+
+An integration with a training loop calls `open_sync` once, `sync` after each of its optimizer's
+steps, and then `finish` and `close`.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from voidps.blocking import ModelParameterServer
+from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
+from voidps.replica import Array
+from voidps.torch.gradients import parameters_of
+from voidps.torch.solo import SoloSync
+from voidps.torch.state import adopt_state, pack_state, unpack_state
+from voidps.torch.tensors import ModuleArrays, require_held, require_kinds
+from voidps.transport import Transport
+
+_joined: "weakref.WeakSet[ModuleSync]" = weakref.WeakSet()
+_joined_lock = threading.Lock()
+
+
+def open_sync(
+    module: nn.Module, optimizer: Optimizer, config: VoidConfiguration | None = None, **node: Any
+) -> "ModuleSync | SoloSync":
+    """Join `config`'s job or the environment's, with `ModuleSync`'s keywords; or train alone."""
+    require_kinds(module, optimizer)
+    if config is None and not VoidConfiguration.in_env():
+        return SoloSync(module, optimizer)
+    return ModuleSync(module, optimizer, config or VoidConfiguration.from_env(), **node)
+
+
+class ModuleSync:
+    """Constructing it joins the job, and gives `module` and `optimizer` the job's state."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        optimizer: Optimizer,
+        config: VoidConfiguration,
+        *,
+        resume: bool = False,
+        transport: Transport | None = None,
+    ) -> None:
+        self.module, self.config, self._optimizer = module, config, optimizer
+        self._arrays = arrays = ModuleArrays(module)
+        self._thread = threading.current_thread()
+        self._inherited: dict[str, Any] = {}
+        """A peer's optimizer state for the parameters that this optimizer does not hold yet."""
+        self._finished = self._closed = False
+        self.admit(parameters_of(optimizer))
+        with ExitStack() as on_failure:
+            self._claim_place()
+            on_failure.callback(self._give_up_place)
+            self.server = ModelParameterServer(
+                config, arrays.params, buffers=arrays.buffers, resume=resume, transport=transport
+            )
+            on_failure.callback(self.server.shutdown)
+            self._launch()
+            on_failure.pop_all()
+
+    def admit(self, parameters: Collection[Tensor]) -> None:
+        """Take note of parameters that the optimizer has gained, or refuse them."""
+        names = self._arrays.parameter_names()
+        require_held(parameters, names)
+        if self._inherited:
+            adopt_state(self._optimizer, names, self._inherited)
+
+    def require_open(self) -> None:
+        if self._finished or self._closed:
+            raise JobFinishedError("this worker has finished or left its job, and cannot step")
+
+    def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
+        self._exchange(self.server.sync, samples, iteration, epoch)
+
+    def sync_after_skip(self, samples: int, iteration: int | None, epoch: int) -> None:
+        """For a batch whose step was skipped, since its gradients were not finite."""
+        try:
+            self.sync(samples, iteration, epoch)
+        except NonFiniteUpdateError:
+            # The same batch reached a running statistic, which sync has now put back.
+            self.sync(samples, iteration, epoch)
+
+    def finish(self, stop: bool) -> None:
+        if not self._finished:
+            self._exchange(self.server.finish, stop)
+            self._finished = True
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Leave the job, handing in unsent progress unless `error` has ended the training."""
+        if self._closed:
+            return
+        self._closed = True
+        self._give_up_place()
+        if error is not None:
+            self.server.__exit__(type(error), error, error.__traceback__)
+            return
+        try:
+            # Whatever the caller has loaded into the module since finish() is the caller's own.
+            if not self._finished:
+                self._exchange(self.server.shutdown)
+        finally:
+            self.server.shutdown()  # also if the module cannot be read
+
+    def _launch(self) -> None:
+        server, names = self.server, self._arrays.parameter_names
+        server.set_trainable(self._arrays.trainable)
+        server.set_updater_state_provider(lambda: pack_state(self._optimizer, names()))
+        received: dict[str, Array] = {}
+        server.add_updater_params_subscriber(received.update)
+        server.launch()
+        self._arrays.push()
+        self._inherited = unpack_state(self._optimizer, names(), received)
+        adopt_state(self._optimizer, names(), self._inherited)
+        received.clear()
+
+    def _exchange(self, call: Callable[..., object], *arguments: object) -> None:
+        """The server reads and writes the module's arrays only inside `call`."""
+        if self._arrays.pull():
+            self.server.set_trainable(self._arrays.trainable)
+        try:
+            call(*arguments)
+        finally:
+            self._arrays.push()
+
+    def _claim_place(self) -> None:
+        with _joined_lock:
+            if any(map(self._is_same_worker_as, _joined)):
+                raise ConfigurationError(
+                    "this worker already has a DistributedOptimizer, and a second one is not "
+                    "needed. With two optimizers, as in a GAN, wrap only one, with a module that "
+                    "holds both networks, such as nn.ModuleDict: the other's steps are shared too"
+                )
+            _joined.add(self)
+
+    def _give_up_place(self) -> None:
+        with _joined_lock:
+            _joined.discard(self)
+
+    def _is_same_worker_as(self, other: "ModuleSync") -> bool:
+        if not set(self.module.parameters()).isdisjoint(other.module.parameters()):
+            return True
+        ours, theirs = self.config, other.config
+        same_seat = (ours.master, ours.rank) == (theirs.master, theirs.rank)
+        return same_seat and (ours.rank is not None or self._thread is other._thread)
