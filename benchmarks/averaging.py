@@ -1,29 +1,26 @@
 """Averaging: its speed and memory alone, the master's memory, accuracy, and a push and pull.
 
-    python -m benchmarks.averaging [averager] [master] [accuracy] [push-pull]
-
 Contenders take turns, and each figure is the median of three rounds.
 """
 
-import argparse
 import asyncio
-import json
+import multiprocessing
 import statistics
-import subprocess
-import sys
 import time
 import tracemalloc
 from contextlib import contextmanager
 
 import numpy as np
 
-from benchmarks.accuracy import train_dense, train_shared
-from benchmarks.job import run_job
-from benchmarks.ray_peer import ROOT, call_with_ray
+from benchmarks import harness
+from benchmarks.accuracy import WORKERS, train_dense, train_shared
+from benchmarks.harness import seconds_of, sized
+from benchmarks.job import START_METHOD, run_job
+from benchmarks.ray_peer import call_with_ray
 from voidps import ModelParameterServer, VoidConfiguration
 from voidps.averaging import Arithmetic, OuterNesterov, ParameterAverager, WeightedByData
 
-ROUNDS = 3
+ROUNDS = sized(3, 1)
 MB = 1_000_000
 LOSSLESS = {
     "gradient_sharing": {"compression": "none"},
@@ -37,12 +34,6 @@ def in_turn(contenders):
     return {name: statistics.median(each[name] for each in rounds) for name in contenders}
 
 
-def seconds_of(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
 def peak_bytes_of(function):
     tracemalloc.start()
     try:
@@ -52,8 +43,9 @@ def peak_bytes_of(function):
         tracemalloc.stop()
 
 
-def averager():
-    sets = [np.random.default_rng(node).random(10_000_000, np.float32) for node in range(8)]
+def averager(args):
+    size = sized(10_000_000, 100_000)
+    sets = [np.random.default_rng(node).random(size, np.float32) for node in range(8)]
     weights = np.arange(1, 9, dtype=np.float32)
     for strategy in (Arithmetic(), WeightedByData(), OuterNesterov()):
         compare_averagers(strategy, sets, weights if strategy == WeightedByData() else None)
@@ -68,12 +60,13 @@ def compare_averagers(strategy, sets, weights):
         "numpy": lambda: np.average(np.stack(sets), axis=0, weights=weights),
     }
     calls["voidps"]()
-    if strategy.takes_mean(1):
+    if strategy != OuterNesterov():
         np.testing.assert_allclose(ours.get_averaged_parameters()[0], calls["numpy"](), rtol=1e-5)
     took = in_turn({name: lambda call=call: seconds_of(call) for name, call in calls.items()})
     extra = {name: peak_bytes_of(call) / sets[0].nbytes for name, call in calls.items()}
     print(
-        f"8 x 10 M, {strategy.name}: {took['voidps'] * 1e3:.0f} ms and {extra['voidps']:.2f} sets;"
+        f"8 x {sets[0].size / 1e6:g} M, {strategy.name}:"
+        f" {took['voidps'] * 1e3:.0f} ms and {extra['voidps']:.2f} sets;"
         f" np.average {took['numpy'] * 1e3:.0f} ms and {extra['numpy']:.2f} sets:"
         f" {took['numpy'] / took['voidps']:.1f} times as fast"
     )
@@ -83,13 +76,16 @@ def compare_averagers(strategy, sets, weights):
 def master_process(workers, drivers):
     """A job's configuration, and a function that gives its master's memory once it has ended."""
     settings = {"workers": workers, "drivers": drivers, "failure_timeout": 120}
-    command = [sys.executable, "-m", "benchmarks.averaging", "--serve", json.dumps(settings)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as process:
-        try:
-            config = VoidConfiguration(master=process.stdout.readline().strip(), **settings)
-            yield config, lambda: int(process.stdout.readline())
-        finally:
-            process.kill()
+    context = multiprocessing.get_context(START_METHOD)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(settings, theirs.send))
+    process.start()
+    theirs.close()
+    try:
+        yield VoidConfiguration(master=ours.recv(), **settings), ours.recv
+    finally:
+        process.kill()
+        process.join()
 
 
 def peak_resident_bytes():
@@ -98,16 +94,21 @@ def peak_resident_bytes():
         return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
 
 
-async def serve(settings):
-    config = VoidConfiguration(master="127.0.0.1:0", **settings)
-    async with ModelParameterServer(config, is_master=True) as server:
-        idle = peak_resident_bytes()
-        print(server.address, flush=True)
-        await server.finish()
-    print(peak_resident_bytes() - idle, flush=True)
+def serve(settings, tell):
+    async def run():
+        config = VoidConfiguration(master="127.0.0.1:0", **settings)
+        async with ModelParameterServer(config, is_master=True) as server:
+            idle = peak_resident_bytes()
+            tell(server.address)
+            await server.finish()
+        tell(peak_resident_bytes() - idle)
+
+    asyncio.run(run())
 
 
-def master(size=25_000_000):
+def master(args):
+    size, few, many = sized((25_000_000, 4, 16), (500_000, 2, 3))
+
     async def worker(config, rank):
         params = {"w": np.zeros(size, np.float32)}
         async with ModelParameterServer(config.replace(rank=rank), params) as server:
@@ -126,15 +127,16 @@ def master(size=25_000_000):
             asyncio.run(crowd(config))
             return memory()
 
-    grew = in_turn({4: lambda: growth(4), 16: lambda: growth(16)})
+    grew = in_turn({few: lambda: growth(few), many: lambda: growth(many)})
     print(
-        f"the master's peak over its idle size, 25 M parameters: {grew[4] / MB:.0f} MB with 4"
-        f" workers, {grew[16] / MB:.0f} MB with 16: {grew[16] / grew[4]:.2f} times"
+        f"the master's peak over its idle size, {size / 1e6:g} M parameters:"
+        f" {grew[few] / MB:.0f} MB with {few} workers, {grew[many] / MB:.0f} MB with {many}:"
+        f" {grew[many] / grew[few]:.2f} times"
     )
 
 
 def repeats_for(size):
-    return 400 if size <= MB else 10
+    return sized(400 if size <= MB else 10, 4)
 
 
 def settled(seconds):
@@ -183,8 +185,8 @@ def ray_seconds(size):
     return settled(seconds)
 
 
-def push_pull():
-    for size in (MB, 100 * MB):
+def push_pull(args):
+    for size in sized([MB, 100 * MB], [MB]):
         contenders = {name: lambda n=name, s=size: sync_seconds(n, s) for name in LOSSLESS}
         contenders["ray"] = lambda s=size: call_with_ray("benchmarks.averaging:ray_seconds", s)
         took = in_turn(contenders)
@@ -195,47 +197,34 @@ def push_pull():
             )
 
 
-def accuracy(strategies, optimizer, seeds):
+def accuracy(args):
     """Real processes, averaging every 20 steps, beside one process on their joined batches."""
 
     def averaged(strategy, seed):
         options = {"frequency": 20, "strategy": strategy, "round_timeout": None}
-        settings = {"workers": 4, "drivers": {"averaging": options}, "failure_timeout": 120}
-        _, workers = run_job(settings, train_shared, optimizer, seed)
+        settings = {"workers": WORKERS, "drivers": {"averaging": options}, "failure_timeout": 120}
+        _, workers = run_job(settings, train_shared, args.optimizer, seed)
         return workers[0][0]
 
-    for seed in range(seeds):
-        dense = train_dense(optimizer, 4, seed)
-        for strategy in strategies:
+    for seed in range(args.seeds):
+        dense = train_dense(args.optimizer, WORKERS, seed)
+        for strategy in args.strategies:
             percent = averaged(strategy, seed)
             print(
-                f"Fashion, {optimizer}, seed {seed}, {strategy}: {percent:.2f}%;"
+                f"Fashion, {args.optimizer}, seed {seed}, {strategy}: {percent:.2f}%;"
                 f" dense {dense:.2f}%: {percent - dense:+.2f} points",
                 flush=True,
             )
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help="by default all")
-    parser.add_argument("--strategies", nargs="+", default=["outer_nesterov", "arithmetic"])
+    parser = harness.parser(__doc__)
+    strategies = sized(["outer_nesterov", "arithmetic"], ["outer_nesterov"])
+    parser.add_argument("--strategies", nargs="+", default=strategies)
     parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam")
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--serve", type=json.loads, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    parts = {
-        "averager": averager,
-        "master": master,
-        "accuracy": lambda: accuracy(args.strategies, args.optimizer, args.seeds),
-        "push-pull": push_pull,
-    }
-    if args.serve:
-        asyncio.run(serve(args.serve))
-    elif unknown := set(args.parts) - parts.keys():
-        parser.error(f"the parts are {', '.join(parts)}; not {', '.join(unknown)}")
-    else:
-        for part in args.parts or parts:
-            parts[part]()
+    parser.add_argument("--seeds", type=int, default=sized(3, 1))
+    rows = {"averager": averager, "master": master, "accuracy": accuracy, "push-pull": push_pull}
+    harness.run_rows(parser, rows)
 
 
 if __name__ == "__main__":

@@ -5,16 +5,18 @@ much longer each sleep took.
 """
 
 import asyncio
-import statistics
 import tempfile
 import time
 
 import numpy as np
 
+from benchmarks import harness
+from benchmarks.harness import header, line, sized
 from benchmarks.job import run_job
 from voidps import ModelParameterServer, blocking
 
-SIZE, WORKERS, SECONDS, TICK = 25_000_000, 3, 15, 0.005
+SIZE, WORKERS, SECONDS, RUNS = sized((25_000_000, 3, 15, 3), (10_000, 1, 0.2, 1))
+TICK = 0.005
 
 
 async def host(config, announce):
@@ -49,16 +51,15 @@ def work(config):
         server.finish()
 
 
-def main():
+def lag(args):
+    header("Lag", "Median, ms", "99th percentile, ms", "Worst, ms", "Updates")
     runs = []
-    for _ in range(3):
+    for number in range(RUNS):
         with tempfile.TemporaryDirectory() as output:
             runs.append(run_job({"workers": WORKERS, "output": output}, work, master=serve)[0])
-        print("lag: median {:.1f} ms, p99 {:.1f} ms, worst {:.0f} ms; {} updates".format(*runs[-1]))
-    print(
-        f"p99, median of 3 runs: {statistics.median(run[1] for run in runs):.1f} ms; target 25 ms"
-    )
+        line(f"run {number}", *(f"{figure:.1f}" for figure in runs[-1]))
+    line("median", *(f"{figure:.1f}" for figure in np.median(runs, axis=0)))
 
 
 if __name__ == "__main__":
-    main()
+    harness.run_rows(harness.parser(__doc__), {"lag": lag})

@@ -1,44 +1,29 @@
-"""Finding and encoding an update, beside an in-place `np.add` of the same size.
+"""Finding and encoding an update, beside an in-place `np.add` of the same size."""
 
-python -m benchmarks.encoding [--size 25000000] [--tensors 200]
-"""
-
-import argparse
 import statistics
-import time
 
 import numpy as np
 
+from benchmarks import harness
+from benchmarks.harness import seconds_of, sized
 from voidps.compression import ThresholdCodec
-from voidps.sharing.accumulator import GradientsAccumulator
-from voidps.sharing.step_function import StepFunction
+from voidps.sharing import GradientsAccumulator, StepFunction
 
-TARGET = 1.5
-REPEATS = 21
-
-
-def seconds(action) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
+REPEATS = sized(21, 1)
 
 
 def split(flat: np.ndarray, tensors: int) -> dict[str, np.ndarray]:
     return {f"w{index:05}": part for index, part in enumerate(np.array_split(flat, tensors))}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=25_000_000)
-    parser.add_argument("--tensors", type=int, default=200)
-    args = parser.parse_args()
-
+def encoding(args) -> None:
     random = np.random.default_rng(0)
     start, step = (random.standard_normal(args.size, np.float32) for _ in range(2))
     step *= 1e-3
     shared, local = split(start.copy(), args.tensors), split(start + step, args.tensors)
     accumulator = GradientsAccumulator(local)
-    print(f"first call, with numba's start: {seconds(lambda: accumulator.encode(shared)):.2f} s")
+    cold = seconds_of(lambda: accumulator.encode(shared))
+    print(f"first call, with numba's start: {cold:.2f} s")
     first = accumulator.encode(shared)
     second = accumulator.encode(shared, [first])
 
@@ -55,11 +40,18 @@ def main() -> None:
             second.payload, codec, *copies, state, 4
         ),
     }
-    rounds = [[seconds(action) for action in actions.values()] for _ in range(REPEATS)]
+    rounds = [[seconds_of(action) for action in actions.values()] for _ in range(REPEATS)]
     medians = [statistics.median(column) for column in zip(*rounds, strict=True)]
     for name, median in zip(actions, medians, strict=True):
         print(f"{name:32}{median * 1e3:8.2f} ms {median / medians[0]:6.2f} x np.add")
-    print(f"target for encoding: at most {TARGET} x; {len(first.payload):,} bytes an update")
+    print(f"{len(first.payload):,} bytes an update")
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--size", type=int, default=sized(25_000_000, 100_000))
+    parser.add_argument("--tensors", type=int, default=200)
+    harness.run_rows(parser, {"threshold": encoding})
 
 
 if __name__ == "__main__":

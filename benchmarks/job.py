@@ -4,8 +4,11 @@ import multiprocessing
 import os
 from concurrent.futures import FIRST_EXCEPTION, ProcessPoolExecutor, wait
 
+from benchmarks.harness import sized
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
+
+START_METHOD = sized("spawn", "fork")
 
 
 def serve(config, announce):
@@ -14,13 +17,13 @@ def serve(config, announce):
         server.finish()
 
 
-def run_job(settings, work, *arguments, master=serve):
+def run_job(settings, work, *arguments, master=serve, start_method=START_METHOD):
     """What `master(config, announce)` returns, and each worker's `work(config, *arguments)`."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    spawn, workers = multiprocessing.get_context("spawn"), settings["workers"]
+    context, workers = multiprocessing.get_context(start_method), settings["workers"]
     with (
-        spawn.Manager() as manager,
-        ProcessPoolExecutor(1 + workers, spawn) as pool,
+        context.Manager() as manager,
+        ProcessPoolExecutor(1 + workers, context) as pool,
     ):
         addresses = manager.Queue()
         nodes = [pool.submit(_node, master, settings | {"master": "127.0.0.1:0"}, addresses.put)]

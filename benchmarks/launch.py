@@ -1,7 +1,4 @@
-"""How soon `voidps run` trains, and what a step costs on Ray against local processes.
-
-python -m benchmarks.launch [start] [ray]
-"""
+"""How soon `voidps run` trains, and what a step costs on Ray against local processes."""
 
 import os
 import statistics
@@ -11,11 +8,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.ray_peer import ROOT, isolated
+from benchmarks import ROOT, harness
+from benchmarks.harness import sized
+from benchmarks.ray_peer import isolated
 
 VOIDPS = [sys.executable, "-m", "voidps"]
-RUNS = 3
-WARM_UP_STEPS = 10
+RUNS, WARM_UP_STEPS, WORKERS = sized((3, 10, 4), (1, 2, 1))
 
 
 def with_stamps(script, steps):
@@ -49,7 +47,7 @@ def measure_start(folder):
     def to_first_step():
         began = time.time()
         run = [*VOIDPS, "run", folder / "job.yaml", "--set", "args=--steps 20"]
-        stamps = stamps_of(run, NUMBA_CACHE_DIR=folder / "cache")
+        stamps = stamps_of(run, **sized({"NUMBA_CACHE_DIR": folder / "cache"}, {}))
         return max(clock for [(_, clock)] in stamps) - began
 
     def to_import_libraries():
@@ -73,7 +71,7 @@ def measure_ray(folder):
     # Ray always encrypts, so both sides do.
     variables = {"VOIDPS_SECRET": os.urandom(16).hex(), "RAY_USAGE_STATS_ENABLED": "0"}
     run = [*VOIDPS, "run", folder / "job.yaml", "--set", f"script={script}", "--set", "output=out"]
-    run += ["--set", "args=--epochs 1"]
+    run += ["--set", "args=--epochs 1", "--set", f"workers={WORKERS}"]
 
     def milliseconds_a_step(engine):
         stamps = stamps_of(isolated([*run, "--on", engine]), RAY_ADDRESS="", **variables)
@@ -86,12 +84,14 @@ def measure_ray(folder):
     print(f"Fashion, a step: {local:.1f} ms local, {ray:.1f} ms on Ray; ratio {ray / local:.2f}")
 
 
-def main():
-    measures = {"start": measure_start, "ray": measure_ray}
-    for name in sys.argv[1:] or measures:
+def in_a_folder(measure):
+    def row(args):
         with tempfile.TemporaryDirectory() as folder:
-            measures[name](Path(folder))
+            measure(Path(folder))
+
+    return row
 
 
 if __name__ == "__main__":
-    main()
+    rows = {"start": in_a_folder(measure_start), "ray": in_a_folder(measure_ray)}
+    harness.run_rows(harness.parser(__doc__), rows)

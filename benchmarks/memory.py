@@ -1,13 +1,10 @@
 """Peak memory of real worker and master processes, and the time of a `sync()`. Linux only.
 
-python -m benchmarks.memory [--sizes 10000000 100000000] [--compression none]
-
 Memory is the peak resident size from before joining until after `finish()`, less what the process
 held before, in units of the model's size M. The queues are included, so their budget is small,
 though large enough for the log to hold several updates.
 """
 
-import argparse
 import re
 import statistics
 import tempfile
@@ -16,6 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import harness
+from benchmarks.harness import sized
 from benchmarks.job import run_job, serve
 from voidps.blocking import ModelParameterServer
 from voidps.compression import ThresholdCodec
@@ -24,7 +23,6 @@ from voidps.sharing import GradientsAccumulator, StepFunction
 TENSORS = 100
 WORKERS = 2
 WARM_UP_STEPS = 30
-BOUNDS = {"threshold": "worker 2.5 M (4 M joining), master 3 M", "none": "worker 4 M, master 3 M"}
 
 
 def load_kernels():
@@ -70,19 +68,12 @@ def work(config, size, steps):
             seconds.append(time.perf_counter() - start)
         server.finish()
         if server.driver.updates_counter < server.stats["updates"]:
-            print(
-                f"worker {server.rank} fell behind and took a snapshot, for which 4 M are allowed"
-            )
+            print(f"worker {server.rank} fell behind and took a snapshot")
     return joining, peak_resident() - before, statistics.median(seconds[-10:])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000_000, 100_000_000])
-    parser.add_argument("--compression", choices=BOUNDS, default="threshold")
-    parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
-    steps = 10 + (WARM_UP_STEPS if args.compression == "threshold" else 0)
+def memory(args, compression):
+    steps = 10 + (WARM_UP_STEPS if compression == "threshold" else 0)
 
     def measure(size):
         with tempfile.TemporaryDirectory() as output:
@@ -90,13 +81,12 @@ def main():
                 "workers": WORKERS,
                 "output": output,
                 "buffer_bytes": max(4 << 20, 4 * size // 25),
-                "drivers": {"gradient_sharing": {"compression": args.compression}},
+                "drivers": {"gradient_sharing": {"compression": compression}},
             }
             (fixed, of_master), workers = run_job(settings, work, size, steps, master=master)
         joining, training, seconds = zip(*workers, strict=True)
         return fixed, of_master, max(joining), max(training), statistics.mean(seconds)
 
-    print(f"bounds: {BOUNDS[args.compression]}")
     for size in args.sizes:
         runs = [measure(size) for _ in range(args.runs)]
         fixed, of_master, joining, of_worker, seconds = np.median(runs, axis=0)
@@ -107,6 +97,18 @@ def main():
             f"sync() {seconds * 1e3:.1f} ms, {seconds * 1e9 / size:.2f} ns a parameter",
             flush=True,
         )
+
+
+def main():
+    parser = harness.parser(__doc__)
+    sizes = sized([10_000_000, 100_000_000], [100_000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=sizes)
+    parser.add_argument("--runs", type=int, default=sized(3, 1))
+    rows = {
+        "threshold": lambda args: memory(args, "threshold"),
+        "exact": lambda args: memory(args, "none"),
+    }
+    harness.run_rows(parser, rows)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,21 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from benchmarks import ROOT
+from benchmarks.harness import Unavailable, require, sized
 
 
 def isolated(command):
     """The command line that runs `command` in a fresh network namespace with loopback only."""
     as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
     script = 'ip link set lo up && exec "$@"'
-    return ["unshare", "--net", *as_root, "sh", "-c", script, "sh", *map(str, command)]
+    prefix = ["unshare", "--net", *as_root, "sh", "-c", script, "sh"]
+    require("ray")
+    try:
+        subprocess.run([*prefix, "true"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        raise Unavailable("Ray runs in a network namespace, and none can be made here") from None
+    return [*prefix, *map(str, command)]
 
 
 def call_with_ray(function, *arguments, timeout=600):
@@ -44,6 +51,7 @@ def main(function, arguments, result):
     ray.init(
         address="local",
         include_dashboard=False,
+        **sized({}, {"num_cpus": 1, "object_store_memory": 80 << 20}),
         logging_level="ERROR",
         _node_ip_address="127.0.0.1",
     )

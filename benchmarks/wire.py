@@ -1,33 +1,28 @@
 """A request and its reply, and 100 MB from node to node, each beside its peers.
 
-    python -m benchmarks.wire [request] [bulk] [--no-ray]
-
 Every contender is a server process and a client process on loopback. They take turns, and each
 figure is the median of the rounds' medians.
 """
 
-import argparse
 import asyncio
-import json
+import multiprocessing
 import socket
 import statistics
-import subprocess
-import sys
 import time
 from dataclasses import dataclass
 
 import numpy as np
 import zmq.asyncio
 
-from benchmarks.ray_peer import ROOT, call_with_ray
-from voidps.config import VoidConfiguration
-from voidps.node import BaseTrainer, NodeRole, VoidParameterServer
+from benchmarks import harness
+from benchmarks.harness import sized
+from benchmarks.ray_peer import call_with_ray
+from voidps import BaseTrainer, NodeRole, TrainingMessage, VoidConfiguration, VoidParameterServer
 from voidps.transport import LinkSettings, ZmqTransport
-from voidps.transport.packets import MAX_CHUNK_BYTES
-from voidps.wire import TrainingMessage
 
-SMALL, BULK = 64, 100_000_000
-REPEATS = {SMALL: 2000, BULK: 12}
+SMALL, BULK = 64, sized(100_000_000, 5_000_000)
+REPEATS = {SMALL: sized(2000, 8), BULK: sized(12, 2)}
+CHUNK_BYTES = 4 << 20
 SECRET = "a benchmark's secret"
 
 
@@ -64,9 +59,9 @@ def node(address, role):
 class Nodes:
     """`VoidParameterServer.request`, from a worker to a driver on the master."""
 
-    async def serve(self, size):
+    async def serve(self, size, announce):
         async with node("127.0.0.1:0", NodeRole.MASTER) as master:
-            print(master.address, flush=True)
+            announce(master.address)
             await master.finish()
 
     async def measure(self, address, size):
@@ -84,9 +79,9 @@ class Links:
         await transport.open(LinkSettings(10, 64 << 20, self.secret))
         return transport
 
-    async def serve(self, size):
+    async def serve(self, size, announce):
         transport = await self.open()
-        print(await transport.listen("127.0.0.1:0"), flush=True)
+        announce(await transport.listen("127.0.0.1:0"))
         link = await transport.accept()
         link.trust()
         link.send([])
@@ -111,9 +106,9 @@ class EncryptedLinks(Links):
 class ZmqEcho:
     """A bare `zmq.asyncio` echo, from DEALER to ROUTER."""
 
-    async def serve(self, size):
+    async def serve(self, size, announce):
         router = zmq.asyncio.Context().socket(zmq.ROUTER)
-        print(f"127.0.0.1:{router.bind_to_random_port('tcp://127.0.0.1')}", flush=True)
+        announce(f"127.0.0.1:{router.bind_to_random_port('tcp://127.0.0.1')}")
         while True:
             await router.send_multipart(await router.recv_multipart())
 
@@ -131,14 +126,14 @@ class ZmqEcho:
 class ZmqChunks:
     """Bare pyzmq, with no links: blocking sockets, uncopied chunks, and one copy to join them."""
 
-    async def serve(self, size):
+    async def serve(self, size, announce):
         peer = zmq.Context().socket(zmq.DEALER)
         peer.rcvhwm = 4
-        print(f"127.0.0.1:{peer.bind_to_random_port('tcp://127.0.0.1')}", flush=True)
+        announce(f"127.0.0.1:{peer.bind_to_random_port('tcp://127.0.0.1')}")
         while True:
             whole = np.empty(size, np.uint8).data
-            for start in range(0, size, MAX_CHUNK_BYTES):
-                whole[start : start + MAX_CHUNK_BYTES] = peer.recv(copy=False).buffer
+            for start in range(0, size, CHUNK_BYTES):
+                whole[start : start + CHUNK_BYTES] = peer.recv(copy=False).buffer
             del whole
             peer.send(b"%d" % size)
 
@@ -147,8 +142,8 @@ class ZmqChunks:
         peer.connect(f"tcp://{address}")
 
         async def call(data):
-            for start in range(0, size, MAX_CHUNK_BYTES):
-                peer.send(data[start : start + MAX_CHUNK_BYTES], copy=False)
+            for start in range(0, size, CHUNK_BYTES):
+                peer.send(data[start : start + CHUNK_BYTES], copy=False)
             return int(peer.recv())
 
         return await median_seconds(call, size)
@@ -160,9 +155,9 @@ class PlainSocket:
     def buffer(self, size):
         return np.empty(size, np.uint8).data
 
-    async def serve(self, size):
+    async def serve(self, size, announce):
         listener = socket.create_server(("127.0.0.1", 0))
-        print(f"127.0.0.1:{listener.getsockname()[1]}", flush=True)
+        announce(f"127.0.0.1:{listener.getsockname()[1]}")
         connection, _ = listener.accept()
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         while True:
@@ -213,13 +208,28 @@ def ray_actor(size):
 
 
 def run_pair(contender, size):
-    command = [sys.executable, "-m", "benchmarks.wire", "--child", contender.__name__, str(size)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as server:
-        try:
-            address = server.stdout.readline().strip()
-            return json.loads(subprocess.check_output([*command, address], timeout=120, cwd=ROOT))
-        finally:
-            server.kill()
+    """The median seconds of a call, between two new processes."""
+    fork, processes = multiprocessing.get_context("fork"), []
+
+    def first_word_of(program):
+        ours, theirs = fork.Pipe()
+        processes.append(fork.Process(target=lambda: asyncio.run(program(theirs.send))))
+        processes[-1].start()
+        theirs.close()
+        if not ours.poll(120):
+            raise SystemExit(f"{contender.__name__} gave no answer")
+        return ours.recv()
+
+    async def measure(tell):
+        tell(await contender().measure(address, size))
+
+    try:
+        address = first_word_of(lambda tell: contender().serve(size, tell))
+        return first_word_of(measure)
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
 
 
 def compare(contenders, size, rounds, with_ray=False):
@@ -235,44 +245,29 @@ def compare(contenders, size, rounds, with_ray=False):
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def requests(rounds, with_ray):
+def request(args):
     print(f"A request of {SMALL} bytes and its reply")
-    times = compare([Nodes, Links, EncryptedLinks, ZmqEcho], SMALL, rounds, with_ray)
-    print(f"nodes / zmq.asyncio echo: {times['Nodes'] / times['ZmqEcho']:.2f} (target: at most 3)")
-    if with_ray:
-        print(f"nodes / Ray actor: {times['Nodes'] / times['Ray']:.2f} (target: below 1)")
+    times = compare([Nodes, Links, EncryptedLinks, ZmqEcho], SMALL, args.rounds)
+    print(f"nodes / zmq.asyncio echo: {times['Nodes'] / times['ZmqEcho']:.2f}")
 
 
-def bulk(rounds):
+def request_beside_ray(args):
+    times = compare([Nodes], SMALL, args.rounds, with_ray=True)
+    print(f"nodes / Ray actor: {times['Nodes'] / times['Ray']:.2f}")
+
+
+def bulk(args):
     print(f"{BULK / 1e6:g} MB one way")
     contenders = [Nodes, Links, EncryptedLinks, ZmqChunks, PlainSocket, PlainSocketOneBuffer]
-    times = compare(contenders, BULK, rounds)
+    times = compare(contenders, BULK, args.rounds)
     for peer in "PlainSocket", "PlainSocketOneBuffer":
-        print(f"rate, nodes / {peer}: {times[peer] / times['Nodes']:.2f} (target: at least 0.9)")
-
-
-async def child(name, size, address=None):
-    contender = globals()[name]()
-    if address is None:
-        await contender.serve(int(size))
-    else:
-        print(await contender.measure(address, int(size)))
+        print(f"rate, nodes / {peer}: {times[peer] / times['Nodes']:.2f}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", metavar="request|bulk", default=["request", "bulk"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-ray", action="store_true")
-    parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.child:
-        asyncio.run(child(*options.child))
-        return
-    if "request" in options.parts:
-        requests(options.rounds, not options.no_ray)
-    if "bulk" in options.parts:
-        bulk(options.rounds)
+    parser = harness.parser(__doc__)
+    parser.add_argument("--rounds", type=int, default=sized(3, 1))
+    harness.run_rows(parser, {"request": request, "ray": request_beside_ray, "bulk": bulk})
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The Fashion workload's data and schedule, shared by the examples and the benchmarks.
+"""The Fashion workload's data, sizes and schedule, shared by the examples and the benchmarks.
 
 Fashion-MNIST is by Zalando Research, under the MIT licence. On Debian and Ubuntu it is the package
 `dataset-fashion-mnist`; elsewhere, put its four .gz files in a folder and set FASHION_MNIST to it.
@@ -7,6 +7,7 @@ Fashion-MNIST is by Zalando Research, under the MIT licence. On Debian and Ubunt
 import gzip
 import os
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,11 @@ import numpy as np
 LAYERS = (784, 1024, 256, 10)
 BATCH_SIZE = 64
 EPOCHS = 3
-TRAINING_IMAGES = 60_000
+ADAM_RATE = 1e-3
+SGD_RATE, SGD_MOMENTUM = 0.05, 0.9
 
 
+@cache
 def load(split: str) -> tuple[np.ndarray, np.ndarray]:
     """The "train" or "test" images, as rows of 784 bytes, and their int64 labels."""
     prefix = {"train": "train", "test": "t10k"}[split]
@@ -30,7 +33,7 @@ def pixels(images: np.ndarray) -> np.ndarray:
 
 
 def steps_per_epoch(workers: int) -> int:
-    return TRAINING_IMAGES // (workers * BATCH_SIZE)
+    return len(load("train")[1]) // (workers * BATCH_SIZE)
 
 
 def batches(
@@ -39,7 +42,7 @@ def batches(
     """One worker's (step, epoch, rows), from step `start` on. Steps run on through the epochs."""
     steps = steps_per_epoch(workers)
     for epoch in range(start // steps, epochs):
-        order = np.random.default_rng([seed, epoch]).permutation(TRAINING_IMAGES)
+        order = np.random.default_rng([seed, epoch]).permutation(len(load("train")[1]))
         mine = order[rank % workers :: workers][: steps * BATCH_SIZE].reshape(steps, BATCH_SIZE)
         for step in range(max(start, epoch * steps), (epoch + 1) * steps):
             yield step, epoch, mine[step % steps]

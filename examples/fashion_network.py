@@ -1,7 +1,8 @@
-"""The Fashion workload's network and optimizers, in plain NumPy."""
+"""The Fashion workload's network, optimizers and step, in plain NumPy."""
 
 from itertools import pairwise
 
+import fashion_data as data
 import numpy as np
 
 
@@ -21,10 +22,6 @@ def forward(params, pixels) -> list[np.ndarray]:
         output = values[-1] @ params[f"w{layer}"] + params[f"b{layer}"]
         values.append(output if layer == depth - 1 else np.maximum(output, 0))
     return values
-
-
-def accuracy(params, pixels, labels) -> float:
-    return float(np.mean(forward(params, pixels)[-1].argmax(axis=1) == labels))
 
 
 def loss_and_gradients(params, pixels, labels) -> tuple[float, dict[str, np.ndarray]]:
@@ -47,7 +44,7 @@ def loss_and_gradients(params, pixels, labels) -> tuple[float, dict[str, np.ndar
 class Adam:
     """`step` updates `params` in place, and uses the gradients as scratch space."""
 
-    def __init__(self, params, rate: float = 1e-3) -> None:
+    def __init__(self, params, rate: float = data.ADAM_RATE) -> None:
         self.params, self.rate, self.steps = params, rate, 0
         self.means = {name: np.zeros_like(array) for name, array in params.items()}
         self.squares = {name: np.zeros_like(array) for name, array in params.items()}
@@ -73,16 +70,37 @@ class Adam:
 class Momentum:
     """SGD with momentum, used like `Adam`."""
 
-    def __init__(self, params, rate: float = 0.05) -> None:
+    def __init__(self, params, rate: float = data.SGD_RATE) -> None:
         self.params, self.rate = params, rate
         self.velocities = {name: np.zeros_like(array) for name, array in params.items()}
 
     def step(self, gradients, decay: float) -> None:
         for name, scratch in gradients.items():
             velocity = self.velocities[name]
-            velocity *= 0.9
+            velocity *= data.SGD_MOMENTUM
             velocity += scratch
             self.params[name] -= np.multiply(velocity, self.rate * decay, out=scratch)
 
 
 OPTIMIZERS = {"adam": Adam, "sgd": Momentum}
+
+
+class Training:
+    """A network and its optimizer, for a run of `total_steps`."""
+
+    def __init__(self, optimizer: str, total_steps: int, seed: int) -> None:
+        self.params = initial_params(data.LAYERS, seed)
+        self.optimizer = OPTIMIZERS[optimizer](self.params)
+        self.total_steps = total_steps
+
+    def step(self, step: int, rows: np.ndarray) -> float:
+        """Train on these rows of the training images, and return their loss."""
+        images, labels = data.load("train")
+        loss, gradients = loss_and_gradients(self.params, data.pixels(images[rows]), labels[rows])
+        self.optimizer.step(gradients, data.decay(step, self.total_steps))
+        return loss
+
+    def accuracy(self) -> float:
+        images, labels = data.load("test")
+        guesses = forward(self.params, data.pixels(images))[-1].argmax(axis=1)
+        return float(np.mean(guesses == labels))

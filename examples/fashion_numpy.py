@@ -18,24 +18,18 @@ parser.add_argument("--seed", type=int, default=0)
 args = parser.parse_args()
 
 config = VoidConfiguration.from_env()
-images, labels = data.load("train")
-params = network.initial_params(data.LAYERS, args.seed)
-optimizer = network.OPTIMIZERS[args.optimizer](params)
 total_steps = args.epochs * data.steps_per_epoch(config.workers)
+training = network.Training(args.optimizer, total_steps, args.seed)
 
-with ModelParameterServer(config, params) as server:
+with ModelParameterServer(config, training.params) as server:
     steps_done, _ = server.start_position  # Not zero after a restart.
     for step, epoch, rows in data.batches(
         server.rank, config.workers, epochs=args.epochs, seed=args.seed, start=steps_done
     ):
-        loss, gradients = network.loss_and_gradients(
-            params, data.pixels(images[rows]), labels[rows]
-        )
-        optimizer.step(gradients, data.decay(step, total_steps))
+        loss = training.step(step, rows)
         server.sync(samples=len(rows), iteration=step + 1, epoch=epoch)
         server.report(loss=loss, progress=(step + 1) / total_steps)
     server.finish()
 
     if server.rank == 0:
-        images, labels = data.load("test")
-        print(f"test accuracy {network.accuracy(params, data.pixels(images), labels):.2%}")
+        print(f"test accuracy {training.accuracy():.2%}")

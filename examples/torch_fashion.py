@@ -5,22 +5,12 @@ python examples/torch_fashion.py          # the same script, as a single process
 """
 
 import argparse
-from itertools import pairwise
 
 import fashion_data
+import fashion_model
 import torch
-from torch import nn
 
 from voidps.torch import DistributedOptimizer
-
-
-def new_network():
-    layers = [m for sizes in pairwise(fashion_data.LAYERS) for m in (nn.Linear(*sizes), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
-
-
-def tensors(split, device):
-    return [torch.tensor(array, device=device) for array in fashion_data.load(split)]
 
 
 def main():
@@ -32,12 +22,8 @@ def main():
     options = parser.parse_args()
 
     torch.manual_seed(options.seed)
-    images, labels = tensors("train", options.device)
-    model = new_network().to(options.device)
-    if options.optimizer == "adam":
-        plain = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
-    else:
-        plain = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9, fused=True)
+    model = fashion_model.perceptron().to(options.device)
+    plain = fashion_model.optimizer(options.optimizer, model)
 
     with DistributedOptimizer(plain, model) as optimizer:
         server, workers = optimizer.server, optimizer.config.workers
@@ -52,7 +38,7 @@ def main():
             server.rank, workers, epochs=options.epochs, seed=options.seed, start=done
         ):
             optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images[rows] / 255), labels[rows])
+            loss = fashion_model.loss(model, rows)
             loss.backward()
             optimizer.step(samples=len(rows), iteration=step + 1, epoch=epoch)
             scheduler.step()
@@ -61,10 +47,7 @@ def main():
         optimizer.finish()
 
     if server.rank == 0:
-        images, labels = tensors("test", options.device)
-        with torch.no_grad():
-            right = model(images / 255).argmax(1) == labels
-        print(f"test accuracy: {right.float().mean():.2%}")
+        print(f"test accuracy: {fashion_model.accuracy(model):.2%}")
 
 
 if __name__ == "__main__":

@@ -1,38 +1,56 @@
-"""voidps beside PyTorch's DistributedDataParallel. Rows with a network need root."""
+"""voidps beside PyTorch's DistributedDataParallel. Rows with a network need root.
 
-import argparse
+A method is `ddp`, `powersgd`, `alone` or a voidps driver, with any settings after commas:
 
-from benchmarks.ddp import faults, plot, quality, speed
-from benchmarks.ddp.job import ALONE, DDP, POWERSGD, VOIDPS, compile_kernels
-from benchmarks.ddp.results import KEPT
+    python -m benchmarks.ddp slow --methods gradient_sharing,density=0.01 powersgd,rank=1
+"""
 
-REUSE = {"none": (), "peers": (DDP, POWERSGD, ALONE), "all": (DDP, POWERSGD, ALONE, VOIDPS)}
+from argparse import Namespace
+
+from ruamel.yaml import YAML
+
+from benchmarks import harness
+from benchmarks.ddp import faults, plot, quality, results, speed
+from benchmarks.ddp.methods import Alone, Ddp, Method, PowerSgd, Voidps
+from benchmarks.harness import sized
+
+PEERS = {"ddp": Ddp, "powersgd": PowerSgd, "alone": Alone}
 ROWS = {
-    "slow": lambda options: speed.slow_link(options.repeats),
-    "unshaped": lambda options: speed.unshaped(options.repeats),
-    "straggler": lambda options: speed.straggler(options.repeats),
-    "master": lambda options: speed.master_traffic(options.repeats),
-    "accuracy": lambda options: quality.accuracy(
-        options.cases, options.repeats, REUSE[options.reuse]
-    ),
-    "language": lambda options: quality.language_model(REUSE[options.reuse]),
-    "faults": lambda options: faults.kills(options.repeats, REUSE[options.reuse]),
-    "plot": lambda options: plot.plot(REUSE[options.reuse]),
+    "start": lambda options: print(f"a first, tiny job: {options.driver.cold_start():.1f} s"),
+    "slow": speed.slow_link,
+    "unshaped": speed.unshaped,
+    "straggler": speed.straggler,
+    "master": speed.master_traffic,
+    "accuracy": quality.accuracy,
+    "language": quality.language_model,
+    "faults": faults.kills,
+    "plot": plot.plot,
 }
 
 
+def method(text: str) -> Method:
+    name, *pairs = text.split(",")
+    settings = {key: YAML(typ="safe").load(value) for key, value in (p.split("=") for p in pairs)}
+    return PEERS[name](**settings) if name in PEERS else Voidps(name, settings)
+
+
+def with_results(options: Namespace) -> Namespace:
+    options.results = results.Results(options.reuse)
+    return options
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.ddp", description=__doc__)
-    parser.add_argument("rows", nargs="+", choices=ROWS)
-    parser.add_argument("--repeats", type=int, default=3, help="runs, each with its own seed")
-    parser.add_argument("--cases", nargs="+", choices=quality.CASES, default=list(quality.CASES))
-    parser.add_argument(
-        "--reuse", choices=REUSE, default="none", help=f"which runs to take from {KEPT} if there"
-    )
-    options = parser.parse_args()
-    print(f"cold start, with kernels loaded or compiled: {compile_kernels():.1f} s")
-    for name in options.rows:
-        ROWS[name](options)
+    parser = harness.parser(__doc__)
+    add = parser.add_argument
+    add("--driver", type=method, default="gradient_sharing", help="the method that is voidps")
+    add("--methods", type=method, nargs="+", help="in place of a row's own")
+    add("--seeds", type=int, nargs="+", default=sized([0, 1, 2], [0]), help="one run for each")
+    add("--links", nargs="+", default=["100mbit"], help="rates for tc, unshaped or loopback")
+    cases = sized(list(quality.CASES), ["mlp-4-adam", "cnn-4-sgd"])
+    add("--cases", nargs="+", choices=quality.CASES, default=cases, help="of the row accuracy")
+    add("--picture", default="docs/benchmarks/accuracy.png", help="where the row plot writes")
+    add("--reuse", choices=results.REUSE, default="none", help=f"what to take from {results.FILE}")
+    harness.run_rows(parser, ROWS, with_results)
 
 
 if __name__ == "__main__":

@@ -5,42 +5,52 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import mean
 
 import psutil
 from safetensors.torch import load_model
 
-from benchmarks.ddp.job import VOIDPS
+from benchmarks import ROOT
+from benchmarks.ddp.methods import Voidps
 from benchmarks.ddp.quality import cells
-from benchmarks.ddp.results import header, kept, row, verdict
 from benchmarks.ddp.workloads import Fashion
+from benchmarks.harness import header, line, sized
 from voidps import VoidConfiguration
 from voidps.node import JobControl
 
-JOB = "configs/torch_fashion.yaml"
+JOB = ROOT / "configs" / "torch_fashion.yaml"
+POLL_SECONDS = sized(0.2, 0.02)
 
 
-def kills(repeats: int, reuse: Collection[str]) -> None:
-    header(["voidps run, 4 workers", "Accuracy", "Seeds"])
-    means = []
-    for name, broken in (("unbroken", False), ("a worker and the master killed", True)):
+def kills(options: Namespace) -> None:
+    header(f"voidps run, {options.driver}", "Accuracy", "Seeds")
+    for broken in sized([False, True], [True]):
+        name = "a worker and the master killed" if broken else "unbroken"
         scores = [
-            kept(f"{name} {seed}", lambda s=seed, b=broken: _score(s, b), reuse=VOIDPS in reuse)
-            for seed in range(repeats)
+            options.results.kept(
+                f"{name} {options.driver} {seed}",
+                "voidps",
+                partial(_score, options.driver, seed, broken),
+            )
+            for seed in options.seeds
         ]
-        means.append(mean(scores))
-        row(name, *cells(scores))
-    gap = means[1] - means[0]
-    print(f"\ndifference {gap:+.2f}, at least -0.5: {verdict(gap >= -0.5)}")
+        line(name, *cells(scores))
 
 
-def _score(seed: int, broken: bool) -> float:
+def _score(method: Voidps, seed: int, broken: bool) -> float:
     workload = Fashion(seed=seed)
     with tempfile.TemporaryDirectory() as folder:
-        settings = ["--set", f"output={folder}", "--set", f"args=[--seed, {seed}]"]
-        command = [sys.executable, "-m", "voidps", "run", JOB, *settings]
+        settings = {
+            "output": folder,
+            "workers": workload.workers,
+            "args": f"--seed {seed}",
+            "drivers": json.dumps(method.drivers),
+        }
+        command = [sys.executable, "-m", "voidps", "run", JOB]
+        command += [f"--set={key}={value}" for key, value in settings.items()]
         with psutil.Popen(command, stdout=subprocess.DEVNULL) as launcher:
             try:
                 if broken:
@@ -65,7 +75,7 @@ async def _kill_two(launcher: psutil.Process, steps: int) -> None:
     async with JobControl(VoidConfiguration(master=address)) as job:
         for victim, share in ((worker, 0.25), (master, 0.5)):
             while sum(w["steps"] for w in (await job.status())["workers"]) < share * steps:
-                await asyncio.sleep(0.2)
+                await asyncio.sleep(POLL_SECONDS)
             victim.kill()
 
 
@@ -74,5 +84,5 @@ async def _node(launcher: psutil.Process, names_it: Callable[[str], bool]) -> ps
         for child in launcher.children(recursive=True):
             if any(map(names_it, child.cmdline())):
                 return child
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(POLL_SECONDS)
     raise SystemExit("the launcher ended before its nodes had started")

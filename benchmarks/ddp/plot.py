@@ -1,52 +1,40 @@
-"""Accuracy against wall time on the slow link."""
+"""Accuracy against wall time on the Fashion workload."""
 
-from collections.abc import Collection
-from pathlib import Path
+from argparse import Namespace
 
-from benchmarks.ddp.job import ALONE, DDP, POWERSGD, VOIDPS, Job, run
-from benchmarks.ddp.results import header, kept, row
-from benchmarks.ddp.speed import SLOW
+from benchmarks.ddp.methods import ALONE, DDP, POWERSGD
+from benchmarks.ddp.results import HOW_PEERS_RUN
 from benchmarks.ddp.workloads import Fashion
+from benchmarks.harness import header, line, require
 
-PICTURE = Path("docs/benchmarks/accuracy.png")
-_COLOURS = {VOIDPS: "#0072b2", POWERSGD: "#e69f00", DDP: "#d55e00", ALONE: "#888888"}
-_DDP_STEPS = 80  # which take about as long as PowerSGD's whole run
-
-
-def plot(reuse: Collection[str]) -> None:
-    workload, curves = Fashion(), {}
-    header(["100 Mbit/s", "Steps", "Seconds", "Accuracy"])
-    for method in _COLOURS:
-        steps, every = (_DDP_STEPS, 5) if method == DDP else (workload.steps, 26)
-        job = Job(method, workload, SLOW, steps, keep_every=every)
-        curves[method] = kept(
-            f"curve {job}", lambda job=job: run(job).workers[0].curve, reuse=method in reuse
-        )
-        seconds, score = curves[method][-1]
-        row(method, steps, f"{seconds:.1f}", f"{score:.2f}")
-    final = kept(f"{DDP} {workload}", lambda: run(Job(DDP, workload)).score, reuse=True)
-    _draw(curves, final, workload.steps)
+_COLOURS = ["#0072b2", "#e69f00", "#d55e00", "#888888", "#009e73", "#cc79a7", "#56b4e9"]
 
 
-def _draw(curves: dict[str, list[tuple[float, float]]], ddp_final: float, steps: int) -> None:
+def plot(options: Namespace) -> None:
+    require("matplotlib")
     from matplotlib.figure import Figure
 
+    workload, link = Fashion(), options.links[0]
     figure = Figure(figsize=(8, 4.2), layout="constrained")
-    axes = figure.subplots()
-    for method, curve in curves.items():
-        label = f"DDP (its first {_DDP_STEPS} steps)" if method == DDP else method
-        whole_run = {} if method == DDP else {"marker": "o", "markevery": [-1]}
-        axes.plot(*zip(*curve, strict=True), color=_COLOURS[method], label=label, **whole_run)
-    ends = f"DDP after all {steps} steps"
-    axes.axhline(ddp_final, color=_COLOURS[DDP], linestyle=":", label=ends)
+    axes, ends = figure.subplots(), []
+    axes.set_prop_cycle(color=_COLOURS)
+    header(link, "Seconds", "Accuracy")
+    for method in options.methods or [options.driver, POWERSGD, DDP, ALONE]:
+        curve = options.results.whole(method, workload, link, curve=True).workers[0].curve
+        _, seconds, scores = zip(*curve, strict=True)
+        label = f"{method}: {scores[-1]:.1f}% after {seconds[-1]:.0f} s"
+        axes.plot(seconds, scores, label=label, marker="o", markevery=[-1])
+        ends.append(seconds[-1])
+        line(method, f"{seconds[-1]:.1f}", f"{scores[-1]:.2f}")
     axes.set(
-        title="Fashion-MNIST, 4 workers, 100 Mbit/s each way; a dot marks the end of a run",
-        xlabel="Seconds, joining and the closing exchange included",
+        title=f"Fashion-MNIST, {workload.workers} workers, {link}/s; a dot marks the end of a run",
+        xlabel="Seconds",
         ylabel="Test accuracy (%)",
-        xlim=(0, None),
+        xlim=(0, 4 * min(ends)),
         ylim=(60, 90),
     )
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     axes.legend(loc="lower right", frameon=False)
-    figure.savefig(PICTURE, dpi=130)
+    figure.savefig(options.picture, dpi=130)
+    print(f"\n{HOW_PEERS_RUN}\nwrote {options.picture}")

@@ -1,56 +1,55 @@
 """What the trained model is worth, beside DDP's."""
 
-from collections.abc import Collection
+from argparse import Namespace
+from dataclasses import replace
 from statistics import mean
 
-from benchmarks.ddp.job import DDP, VOIDPS, Job, run
-from benchmarks.ddp.results import header, kept, row, verdict
+from benchmarks.ddp.methods import DDP
+from benchmarks.ddp.results import HOW_PEERS_RUN
 from benchmarks.ddp.workloads import Fashion, LanguageModel
+from benchmarks.harness import header, line, sized
 
-ALLOWANCES = {("mlp", 4): 0.5, ("mlp", 16): 1.0, ("cnn", 4): 1.0}
 CASES = {
-    f"{network}-{workers}-{rule}": (network, rule, workers)
-    for network, workers in ALLOWANCES
+    f"{network}-{workers}-{rule}": Fashion(network, rule, sized(workers, 2))
+    for network, workers in [("mlp", 4), ("mlp", 16), ("cnn", 4)]
     for rule in ("adam", "sgd")
 }
 
 
-def accuracy(cases: Collection[str], seeds: int, reuse: Collection[str]) -> None:
-    header(["Case", "DDP", "Seeds", "voidps", "Seeds", "Difference", "Allowed", ""])
-    for case in cases:
-        network, rule, workers = CASES[case]
-        workloads = [Fashion(network, rule, workers, seed) for seed in range(seeds)]
-        theirs, ours = ([_score(m, w, reuse) for w in workloads] for m in (DDP, VOIDPS))
-        gap, allowed = mean(ours) - mean(theirs), -ALLOWANCES[network, workers]
-        row(case, *cells(theirs), *cells(ours), f"{gap:+.2f}", allowed, verdict(gap >= allowed))
+def accuracy(options: Namespace) -> None:
+    header("Case", "Method", "Accuracy", "Seeds", "Against DDP")
+    for case in options.cases:
+        workloads = [replace(CASES[case], seed=seed) for seed in options.seeds]
+        theirs = mean(options.results.scored(DDP, workload).score for workload in workloads)
+        for method in options.methods or [DDP, options.driver]:
+            if method.timed_steps:
+                outcomes = [options.results.scored(method, each) for each in workloads]
+            else:  # on a link, so that the row `slow` can use the same runs
+                outcomes = [options.results.whole(method, w, options.links[0]) for w in workloads]
+            scores = [outcome.score for outcome in outcomes]
+            line(case, method, *cells(scores), f"{mean(scores) - theirs:+.2f}")
 
 
-def cells(scores: list[float]) -> tuple[str, str]:
-    return f"{mean(scores):.2f}", ", ".join(f"{score:.2f}" for score in scores)
+def cells(scores: list[float], digits: int = 2) -> tuple[str, str]:
+    return f"{mean(scores):.{digits}f}", ", ".join(f"{score:.{digits}f}" for score in scores)
 
 
-def language_model(reuse: Collection[str]) -> None:
-    workload = LanguageModel()
-
-    def measure(method: str) -> list[float]:
-        outcome = run(Job(method, workload, "unshaped"))
-        figures = ("seconds_a_step", "seconds", "bytes_a_step", "bytes")
-        return [outcome.score, *map(outcome.worst, figures)]
-
-    header(["Unshaped", "Held-out loss", "s a step", "s in all", "MB a step", "MB in all"])
-    before = kept(f"untrained {workload}", lambda: workload.score(workload.model()), reuse=True)
-    row("before training", f"{before:.4f}", *[""] * 4)
-    losses = {}
-    for method in (DDP, VOIDPS):
-        figures = kept(f"{method} {workload}", lambda m=method: measure(m), reuse=method in reuse)
-        losses[method], step, seconds, step_bytes, all_bytes = figures
+def language_model(options: Namespace) -> None:
+    workloads, results = [LanguageModel(seed=seed) for seed in options.seeds], options.results
+    first = LanguageModel()
+    before = results.kept(f"untrained {first}", "peer's score", lambda: first.score(first.model()))
+    theirs = mean(results.scored(DDP, workload).score for workload in workloads)
+    columns = "s a step", "s in all", "MB a step", "MB in all"
+    header("Unshaped", "Held-out loss", "Seeds", "Against DDP", *columns)
+    line("before training", f"{before:.4f}", *[""] * 6)
+    for method in options.methods or [DDP, options.driver]:
+        outcomes = [results.whole(method, workload, "unshaped") for workload in workloads]
+        losses = [outcome.score for outcome in outcomes]
+        step, seconds, step_bytes, all_bytes = (
+            mean(outcome.worst(figure) for outcome in outcomes)
+            for figure in ("seconds_a_step", "seconds", "bytes_a_step", "bytes")
+        )
         times = f"{step:.2f}", f"{seconds:.0f}"
         traffic = f"{step_bytes / 1e6:.2f}", f"{all_bytes / 1e6:,.0f}"
-        row(method, f"{losses[method]:.4f}", *times, *traffic)
-    excess = losses[VOIDPS] / losses[DDP] - 1
-    print(f"\nloss {excess:+.2%} against DDP's, at most +2%: {verdict(excess <= 0.02)}")
-
-
-def _score(method: str, workload: Fashion, reuse: Collection[str]) -> float:
-    job = Job(method, workload)
-    return kept(f"{method} {workload}", lambda: run(job).score, reuse=method in reuse)
+        line(method, *cells(losses, 4), f"{mean(losses) / theirs - 1:+.2%}", *times, *traffic)
+    print(f"\n{HOW_PEERS_RUN}")

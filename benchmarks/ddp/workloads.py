@@ -1,18 +1,40 @@
 """What is trained. Every method gets the same first weights, batches and schedule."""
 
 import gzip
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
+import fashion_data
+import fashion_model
 import torch
 from torch import nn
 
-from examples import fashion_data
+from benchmarks.harness import dictionary, require, sized
 
-DICTIONARY = "/usr/share/dictd/gcide.dict.dz"
+
+class Workload(Protocol):
+    """A frozen dataclass, whose `repr` names its runs in the file of results."""
+
+    workers: int
+    seed: int
+    steps: int
+    batch_size: int
+
+    def model(self) -> nn.Module:
+        """It is called before the workers are forked, so it loads the data too."""
+
+    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer: ...
+
+    def decay(self, step: int) -> float: ...
+
+    def batches(self, rank: int) -> Iterator[Any]: ...
+
+    def loss(self, model: nn.Module, batch: Any) -> torch.Tensor: ...
+
+    def score(self, model: nn.Module) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -21,36 +43,34 @@ class Fashion:
 
     network: str = "mlp"
     rule: str = "adam"
-    workers: int = 4
+    workers: int = sized(4, 2)
     seed: int = 0
+
+    batch_size = fashion_data.BATCH_SIZE
 
     @property
     def steps(self) -> int:
         return fashion_data.EPOCHS * fashion_data.steps_per_epoch(self.workers)
 
     def model(self) -> nn.Module:
-        _fashion("train")  # before the fork
         torch.manual_seed(self.seed)
-        return _small_cnn() if self.network == "cnn" else _perceptron()
+        fashion_model.tensors("train", torch.device("cpu"))
+        return fashion_model.small_cnn() if self.network == "cnn" else fashion_model.perceptron()
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        if self.rule == "sgd":
-            return torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9, fused=True)
-        return torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
+        return fashion_model.optimizer(self.rule, model)
+
+    def decay(self, step: int) -> float:
+        return fashion_data.decay(step, self.steps)
 
     def batches(self, rank: int) -> Iterator[Any]:
-        images, labels = _fashion("train")
-        for _, _, rows in fashion_data.batches(rank, self.workers, seed=self.seed):
-            yield images[rows] / 255, labels[rows]
+        return (rows for _, _, rows in fashion_data.batches(rank, self.workers, seed=self.seed))
 
     def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
-        return nn.functional.cross_entropy(model(batch[0]), batch[1])
+        return fashion_model.loss(model, batch)
 
-    @torch.no_grad()
     def score(self, model: nn.Module) -> float:
-        images, labels = _fashion("test")
-        guesses = torch.cat([model.eval()(part / 255).argmax(1) for part in images.split(500)])
-        return 100 * (guesses == labels).double().mean().item()
+        return 100 * fashion_model.accuracy(model)
 
 
 @dataclass(frozen=True)
@@ -59,20 +79,24 @@ class LanguageModel:
 
     workers: int = 2
     seed: int = 0
-    steps: int = 100
+    steps: int = sized(100, 6)
     batch_size: int = 2
     length: int = 32
-    held_out: int = 128
-    name: str = "distilbert/distilgpt2"
+    held_out: int = sized(128, 16)
+    name: str = os.environ.get("LANGUAGE_MODEL", "distilbert/distilgpt2")
 
     def model(self) -> nn.Module:
+        require("transformers")
         from transformers import AutoModelForCausalLM
 
-        _passages(self.name, self.length)  # before the fork
+        _passages(self.name, self.length)
         return AutoModelForCausalLM.from_pretrained(self.name)
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         return torch.optim.AdamW(model.parameters(), lr=5e-5, fused=True)
+
+    def decay(self, step: int) -> float:
+        return fashion_data.decay(step, self.steps)
 
     def batches(self, rank: int) -> Iterator[Any]:
         passages = _passages(self.name, self.length)[self.held_out :]
@@ -88,36 +112,13 @@ class LanguageModel:
         return sum(self.loss(model.eval(), part).item() for part in parts) / len(parts)
 
 
-Workload = Fashion | LanguageModel
-
-
-def _perceptron() -> nn.Module:
-    layers = [m for sizes in pairwise(fashion_data.LAYERS) for m in (nn.Linear(*sizes), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
-
-
-def _small_cnn() -> nn.Module:
-    def block(inputs: int, outputs: int) -> list[nn.Module]:
-        convolution = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
-        return [convolution, nn.BatchNorm2d(outputs), nn.ReLU()]
-
-    image, classes = nn.Unflatten(1, (1, 28, 28)), nn.Linear(32 * 7 * 7, 10)
-    return nn.Sequential(image, *block(1, 16), *block(16, 32), nn.Flatten(), classes)
-
-
-@cache
-def _fashion(split: str) -> tuple[torch.Tensor, torch.Tensor]:
-    images, labels = fashion_data.load(split)
-    return torch.tensor(images), torch.tensor(labels)
-
-
 @cache
 def _passages(name: str, length: int) -> torch.Tensor:
     """Passages of `length` tokens from the dictionary's second megabyte, shuffled."""
     from transformers import AutoTokenizer
 
-    with gzip.open(DICTIONARY, "rt", encoding="latin-1") as file:
-        text = " ".join(file.read(2_000_000)[1_000_000:].split())
+    with gzip.open(dictionary("gcide"), "rt", encoding="latin-1") as file:
+        text = " ".join(file.read(1_000_000 + sized(1_000_000, 20_000))[1_000_000:].split())
     tokens = torch.tensor(AutoTokenizer.from_pretrained(name)(text, verbose=False).input_ids)
     passages = tokens.unfold(0, length, length)
     return passages[torch.randperm(len(passages), generator=torch.Generator().manual_seed(0))]

@@ -1,10 +1,11 @@
-import argparse
-import importlib
+"""What voidps does under faults and long load. The row chaos needs root."""
 
-ROWS = ("chaos", "recovery", "scale", "soak")
+from benchmarks import harness
+from benchmarks.faults.chaos import chaos
+from benchmarks.faults.recovery import recovery
+from benchmarks.faults.scale import scale
+from benchmarks.faults.soak import soak
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults")
-    parser.add_argument("rows", nargs="+", choices=ROWS)
-    for row in parser.parse_args().rows:
-        importlib.import_module(f"benchmarks.faults.{row}").main()
+    rows = {row.__name__: row for row in (chaos, recovery, scale, soak)}
+    harness.run_rows(harness.parser(__doc__), rows)

@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from benchmarks.ddp.network import hosts
+from benchmarks.harness import sized
+from benchmarks.network import has_namespaces, hosts
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 
@@ -160,9 +161,10 @@ def _wait(condition):
         time.sleep(0.02)
 
 
-def main():
+def chaos(args):
     rng = random.Random(0)
-    kinds = [rng.choice(["SIGKILL", "SIGSTOP"]) for _ in range(50)] + ["cut link"] * 10
+    signals, cuts = sized((50, 10), (1, int(has_namespaces())))
+    kinds = [rng.choice(["SIGKILL", "SIGSTOP"]) for _ in range(signals)] + ["cut link"] * cuts
     rng.shuffle(kinds)
     done, updates = run(kinds, "unshaped")
     print(f"{dict(sorted(done.items()))}\n{updates} updates: sums exact, copies identical")

@@ -8,10 +8,12 @@ import time
 
 import numpy as np
 
+from benchmarks.harness import sized
+from benchmarks.job import START_METHOD
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 
-WORKERS, SIZE, RESTARTS = 3, 1_000_000, 3
+WORKERS, SIZE, RESTARTS = sized((3, 1_000_000, 3), (1, 10_000, 1))
 
 
 def serve(config, resume, pipe):
@@ -41,11 +43,11 @@ def work(config):
             time.sleep(0.02)
 
 
-def main():
-    spawn, processes, seconds = multiprocessing.get_context("spawn"), [], []
+def recovery(args):
+    context, processes, seconds = multiprocessing.get_context(START_METHOD), [], []
 
     def start(target, *arguments):
-        processes.append(spawn.Process(target=target, args=arguments))
+        processes.append(context.Process(target=target, args=arguments))
         processes[-1].start()
         return processes[-1]
 
@@ -53,14 +55,14 @@ def main():
         config = VoidConfiguration(master="127.0.0.1:0", workers=WORKERS, output=folder)
         try:
             for restart in range(RESTARTS + 1):
-                ours, theirs = spawn.Pipe()
+                ours, theirs = context.Pipe()
                 master = start(serve, config, restart > 0, theirs)
                 theirs.close()
                 config = config.replace(master=ours.recv())
                 for _ in range(0 if restart else WORKERS):
                     start(work, config)
                 seconds.append(ours.recv())
-                time.sleep(1)
+                time.sleep(sized(1, 0.2))
                 master.kill()
                 master.join()
         finally:
@@ -68,4 +70,4 @@ def main():
                 process.kill()
                 process.join()
     times = ", ".join(f"{each:.2f}" for each in seconds[1:])
-    print(f"training again after {statistics.median(seconds[1:]):.2f} s ({times}); target 2 s")
+    print(f"training again after {statistics.median(seconds[1:]):.2f} s ({times})")

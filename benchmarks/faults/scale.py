@@ -4,6 +4,7 @@ import asyncio
 
 import numpy as np
 
+from benchmarks.harness import sized
 from voidps.testing import Cluster, MemoryNetwork, run_simulated
 
 SIZE, STEPS = 10_000, 2
@@ -39,6 +40,6 @@ async def job(workers):
     print(f"{workers:3} workers: {sent:9,.1f} KB sent, {received:6,.1f} KB received; {ending}")
 
 
-def main():
-    for workers in (4, 16, 64, 256):
+def scale(args):
+    for workers in sized([4, 16, 64, 256], [3]):
         run_simulated(job(workers))

@@ -5,11 +5,13 @@ import time
 import numpy as np
 import psutil
 
+from benchmarks.harness import sized
 from benchmarks.job import run_job
 from voidps.blocking import ModelParameterServer
 
 MINUTES, SIZE = 10, 25_000
-PAUSES = (0.02, 0.02, 30)
+MINUTE = sized(60, 0.1)
+PAUSES = (0.02, 0.02, MINUTE / 2)
 
 
 class Peaks:
@@ -20,7 +22,7 @@ class Peaks:
 
     def sample(self):
         """False once the time is up."""
-        if (minute := int(time.monotonic() - self.began) // 60) >= MINUTES:
+        if (minute := int((time.monotonic() - self.began) / MINUTE)) >= MINUTES:
             return False
         resident = psutil.Process().memory_info().rss // 10**6
         self.by_minute[minute] = max(self.by_minute[minute], resident)
@@ -32,7 +34,7 @@ def serve(config, announce):
         announce(master.address)
         peaks = Peaks()
         while peaks.sample():
-            time.sleep(1)
+            time.sleep(MINUTE / 60)
         return peaks.by_minute, master.finish()
 
 
@@ -49,7 +51,7 @@ def work(config):
     return peaks.by_minute, len(snapshots)
 
 
-def main():
+def soak(args):
     settings = {"workers": len(PAUSES), "drivers": {"gradient_sharing": {"compression": "none"}}}
     (peaks, summary), workers = run_job(settings, work, master=serve)
     print(f"{summary['updates']:,} updates; peak MB in each minute\nmaster    {peaks}")

@@ -7,6 +7,7 @@ import numpy as np
 from gensim.models import KeyedVectors
 from gensim.test.utils import datapath
 
+from benchmarks.harness import sized
 from benchmarks.word2vec.contenders import Contender
 
 
@@ -31,10 +32,10 @@ def _analogies(vectors, common=30_000):
     return right / len(rows)
 
 
-def quality(folder, arguments):
-    print("the target: at most 0.02 and 1 point below gensim")
-    for hs, model in itertools.product((False, True), ("skipgram", "cbow")):
-        for program, width in (("gensim", 2), ("voidps", 1), ("voidps", 4)):
+def quality(arguments):
+    folder, models = arguments.folder, itertools.product((False, True), ("skipgram", "cbow"))
+    for hs, model in sized(models, [(False, "skipgram")]):
+        for program, width in sized([("gensim", 2), ("voidps", 1), ("voidps", 4)], [("voidps", 1)]):
             contender = Contender(program, model, width, hs)
             path = contender.vectors(folder)
             if not (arguments.reuse and path.exists()):

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from benchmarks.harness import sized
 from benchmarks.word2vec.contenders import VOIDPS, flags
 from benchmarks.word2vec.workload import LINE_TOKENS, SETTINGS, dictionary_corpus, write_lines
 from voidps import NodeRole, VoidConfiguration, VoidParameterServer
@@ -37,9 +38,10 @@ async def _training_bytes(options):
     return sent
 
 
-def traffic(folder, arguments):
+def traffic(arguments):
     """All that four nodes send over real sockets until training ends, before the export."""
-    corpus, lines = folder / "million.txt", 1000
+    folder = arguments.folder
+    corpus, lines = folder / "million.txt", sized(1000, 2)
     corpus.write_text(_first_lines(folder, lines))
     for dimensions in (100, 400):
         options = SETTINGS | {"corpus": corpus, "dimensions": dimensions, "epochs": 1}
@@ -67,10 +69,10 @@ def _watch(command):
     return time.perf_counter() - start, peaks
 
 
-def memory(folder, arguments):
+def memory(arguments):
     """A job file's run, so that a checkpoint, the model file and the vectors are all written."""
-    words, dimensions, shards = 2_000_000, 300, 4
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    words, dimensions, shards = sized((2_000_000, 300, 4), (1000, 16, 1))
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
         job, corpus = Path(scratch, "job.yaml"), Path(scratch, "items.txt")
         write_lines(corpus, [f"item{i}" for i in np.random.default_rng(0).permutation(words)])
         options = {"corpus": corpus.name, "dimensions": dimensions, "min_count": 1, "epochs": 1}
@@ -79,13 +81,14 @@ def memory(folder, arguments):
         seconds, peaks = _watch([*VOIDPS, "run", job])
     slices = 2 * words * dimensions * 4 / shards / 1e6
     print(f"peak MB {peaks}, in {seconds:.0f} s")
-    print(f"a shard's slices are {slices:.0f} MB; the target is {1.25 * slices + 300:.0f} MB")
+    print(f"a shard's slices are {slices:.0f} MB")
 
 
-def length(folder, arguments):
+def length(arguments):
     """The dictionaries once and ten times over, with the same vocabulary."""
+    folder = arguments.folder
     text, times = dictionary_corpus(folder).read_text(), []
-    for copies in (1, 10):
+    for copies in sized([1, 10], [1, 2]):
         corpus = folder / f"copies-{copies}.txt"
         corpus.write_text(text * copies)
         settings = SETTINGS | {"epochs": 1, "min_count": 5 * copies, "shards": 1}
@@ -93,4 +96,4 @@ def length(folder, arguments):
         seconds, peaks = _watch(command + flags(settings))
         times.append(seconds)
         print(f"the corpus times {copies}: {seconds:.1f} s, peak MB {peaks}", flush=True)
-    print(f"{times[1] / times[0]:.1f} times the time; the target is at most 11")
+    print(f"{times[1] / times[0]:.1f} times the time")

@@ -3,14 +3,15 @@
 import statistics
 import tempfile
 
+from benchmarks.harness import TINY, sized
 from benchmarks.word2vec.contenders import VOIDPS, Contender, timed
 from benchmarks.word2vec.workload import dictionary_corpus, write_lines
 
-# name: model, shards, cores and gensim's threads, the target
+# name: model, shards, cores and gensim's threads
 PAIRS = {
-    "skipgram-2-cores": ("skipgram", 2, 2, 1.5),
-    "skipgram-1-core": ("skipgram", 1, 1, 2.5),
-    "cbow-2-cores": ("cbow", 1, 2, 1.0),
+    "skipgram-2-cores": ("skipgram", 2, 2),
+    "skipgram-1-core": ("skipgram", 1, 1),
+    "cbow-2-cores": ("cbow", 1, 2),
 }
 
 
@@ -21,11 +22,13 @@ def _tiny_job(folder, **variables):
     return timed([*VOIDPS, "word2vec", corpus, "-o", folder / "tiny.bin", *flags], **variables)
 
 
-def speed(folder, arguments):
+def speed(arguments):
+    folder = arguments.folder
     dictionary_corpus(folder)
-    _tiny_job(folder)  # compiles the kernels
-    for name in arguments.only or PAIRS:
-        model, shards, cores, target = PAIRS[name]
+    if not TINY:
+        _tiny_job(folder)  # compiles the kernels
+    for name in arguments.only or sized(PAIRS, ["skipgram-1-core"]):
+        model, shards, cores = PAIRS[name]
         pair = Contender("voidps", model, shards), Contender("gensim", model, cores)
         rounds = []
         for _ in range(arguments.rounds):
@@ -33,11 +36,11 @@ def speed(folder, arguments):
             print("  voidps {:.1f} s, gensim {:.1f} s".format(*rounds[-1]), flush=True)
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         print(f"{name}: {ours:.1f} s against {theirs:.1f} s, {theirs / ours:.2f} times as fast")
-        print(f"  the target is {target}", flush=True)
 
 
-def start(folder, arguments):
+def start(arguments):
     """A tiny job with an empty cache of compiled kernels, and then again."""
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (_tiny_job(folder, NUMBA_CACHE_DIR=cache) for _ in range(2))
+        variables = sized({"NUMBA_CACHE_DIR": cache}, {})
+        cold, warm = (_tiny_job(arguments.folder, **variables) for _ in range(2))
     print(f"a tiny job: {cold:.1f} s the first time, {warm:.1f} s after that")

@@ -2,9 +2,9 @@
 
 import gzip
 import re
-from pathlib import Path
 
-DICTIONARIES = [Path("/usr/share/dictd", f"{name}.dict.dz") for name in ("gcide", "wn")]
+from benchmarks.harness import dictionary
+
 SETTINGS = {"dimensions": 100, "window": 5, "min_count": 5, "sample": 1e-4, "epochs": 3}
 LINE_TOKENS = 1000
 
@@ -18,9 +18,7 @@ def dictionary_corpus(folder):
     path = folder / "dictionary.txt"
     if not path.exists():
         tokens = []
-        for source in DICTIONARIES:
-            if not source.exists():
-                raise SystemExit(f"{source} is missing: install Debian's dict-gcide and dict-wn")
+        for source in map(dictionary, ["gcide", "wn"]):
             text = gzip.decompress(source.read_bytes()).decode("latin-1")
             tokens += re.findall("[a-z]+", re.sub(r"\[[^\]]*\]|\\[^\\\n]*\\", " ", text).lower())
         write_lines(path, tokens)

@@ -6,8 +6,11 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import psutil
+
+from benchmarks.harness import TINY, Unavailable
 
 _CLONE_NEWNET = 0x40000000
 
@@ -33,11 +36,10 @@ class Host:
 @contextmanager
 def hosts(count: int, link: str) -> Iterator[list[Host]]:
     """`link` is "loopback", "unshaped", or a rate for tc such as "100mbit"."""
-    if link == "loopback":
+    if link == "loopback" or (TINY and not has_namespaces()):
         yield [Host()] * count
         return
-    if os.geteuid():
-        raise SystemExit("this row makes network namespaces, so it must run as root")
+    require_namespaces()
     with ExitStack() as stack:
         switch = stack.enter_context(_namespace("switch"))
         _run(f"ip -n {switch} link add bridge0 up type bridge")
@@ -58,9 +60,26 @@ def hosts(count: int, link: str) -> Iterator[list[Host]]:
         yield made
 
 
+@cache
+def has_namespaces() -> bool:
+    try:
+        with _namespace("probe") as name:
+            _run(f"ip -n {name} link add bridge0 type bridge")
+            _run(f"ip -n {name} link add port0 type veth peer name eth0")
+            _run(f"tc -n {name} qdisc add dev eth0 root tbf rate 1mbit burst 64kb latency 1ms")
+    except (OSError, subprocess.CalledProcessError):
+        return False
+    return True
+
+
+def require_namespaces() -> None:
+    if not has_namespaces():
+        raise Unavailable("this row makes network namespaces, which takes root and iproute2")
+
+
 @contextmanager
 def _namespace(label: str) -> Iterator[str]:
-    name = f"voidps-ddp-{os.getpid()}-{label}"
+    name = f"voidps-benchmark-{os.getpid()}-{label}"
     _run(f"ip netns add {name}")
     try:
         yield name
