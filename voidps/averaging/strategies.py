@@ -137,18 +137,7 @@ class OuterNesterov(Strategy):
         return move
 
 
-_BY_NAME: dict[str, Any] = {
-    kind.name: kind
-    for kind in (
-        Arithmetic,
-        WeightedByData,
-        WeightedByTime,
-        Federated,
-        Momentum,
-        ExponentialMovingAverage,
-        OuterNesterov,
-    )
-}
+_BY_NAME: dict[str, Any] = {kind.name: kind for kind in Strategy.__subclasses__()}
 
 
 def as_strategy(given: object) -> Strategy:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError
 
 from voidps.config import environment, values
 from voidps.config.options import DriverOptions, anchor_paths, without_blanks
-from voidps.config.problems import KeyPath, Origins, describe, explain
+from voidps.config.problems import Origins, describe, explain
 from voidps.errors import ConfigurationError
 
 _Options = TypeVar("_Options", bound=DriverOptions)
@@ -76,7 +76,7 @@ class VoidConfiguration(BaseModel):
                 f"`voidps node JOB --role worker` or torchrun, or set {environment.JOB_FILE}"
             )
         settings: dict[str, Any] = {}
-        origins: dict[KeyPath, str] = {}
+        origins: Origins = {}
         if resolved := os.environ.get(environment.RESOLVED_JOB):
             settings, origins = environment.unpack(resolved)
         elif job_file := os.environ.get(environment.JOB_FILE):
@@ -146,9 +146,7 @@ class VoidConfiguration(BaseModel):
         return isinstance(other, VoidConfiguration) and self.__dict__ == other.__dict__
 
     @classmethod
-    def _read(
-        cls, path: Path, overrides: Iterable[str]
-    ) -> tuple[dict[str, Any], dict[KeyPath, str]]:
+    def _read(cls, path: Path, overrides: Iterable[str]) -> tuple[dict[str, Any], Origins]:
         # Imported here because nodes get their job resolved, and can do without YAML.
         from voidps.config.jobfile import misplaced_key, read_job
 
@@ -179,7 +177,7 @@ class VoidConfiguration(BaseModel):
                 self.__dict__[name] = Path(os.path.normpath(path))
 
 
-def _without(origins: Origins, names: Iterable[str]) -> dict[KeyPath, str]:
+def _without(origins: Origins, names: Iterable[str]) -> Origins:
     """Values given in code were not written in the file."""
     replaced = set(names)
     return {key: place for key, place in origins.items() if not key or key[0] not in replaced}

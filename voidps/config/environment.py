@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from voidps.config.address import Address
-from voidps.config.problems import KeyPath, Origins
+from voidps.config.problems import Origins
 from voidps.errors import ConfigurationError
 
 RESOLVED_JOB = "VOIDPS_CONFIG"
@@ -24,7 +24,7 @@ def pack(settings: dict[str, Any], origins: Origins) -> str:
     return json.dumps({"settings": settings, "origins": list(origins.items())})
 
 
-def unpack(text: str) -> tuple[dict[str, Any], dict[KeyPath, str]]:
+def unpack(text: str) -> tuple[dict[str, Any], Origins]:
     try:
         job = json.loads(text)
         return dict(job["settings"]), {tuple(key): place for key, place in job["origins"]}

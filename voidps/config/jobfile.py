@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from voidps.config.problems import KeyPath, unknown_key
+from voidps.config.problems import KeyPath, Origins, unknown_key
 from voidps.errors import ConfigurationError
 
 # Under these keys a scalar is text as it was typed: `args: [--rate, 1e-3]`, `output: 007`.
@@ -18,7 +18,7 @@ _TAG = "tag:yaml.org,2002:"
 _MAX_VALUES = 100_000  # aliases can unfold a few lines into billions
 
 
-def read_job(path: Path, overrides: Iterable[str]) -> tuple[dict[Any, Any], dict[KeyPath, str]]:
+def read_job(path: Path, overrides: Iterable[str]) -> tuple[dict[Any, Any], Origins]:
     """The file's settings with `overrides` applied, and the place of every key."""
     if path.suffix == ".py":
         raise ConfigurationError(

@@ -11,7 +11,7 @@ from voidps.errors import ConfigurationError
 
 KeyPath = tuple[str, ...]
 # Where each key was written: "job.yaml:3", or "--set". The empty path is the file itself.
-Origins = Mapping[KeyPath, str]
+Origins = dict[KeyPath, str]
 
 _EXPECTED = "Input should be "
 

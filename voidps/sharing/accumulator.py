@@ -12,8 +12,6 @@ from voidps.compression import ThresholdCodec, require_finite
 from voidps.replica import Array, LocalModel
 from voidps.sharing.messages import SilentUpdatesMessage
 
-MAX_ON_THEIR_WAY = ThresholdCodec.MAX_ON_THEIR_WAY
-
 
 class GradientsAccumulator:
     """Finds what the caller's `params` have gained over the shared model.

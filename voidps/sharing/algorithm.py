@@ -20,7 +20,7 @@ from voidps.replica import (
     Work,
     dense,
 )
-from voidps.sharing.accumulator import MAX_ON_THEIR_WAY, GradientsAccumulator
+from voidps.sharing.accumulator import GradientsAccumulator
 from voidps.sharing.messages import (
     DenseUpdate,
     LeaverResidual,
@@ -29,7 +29,7 @@ from voidps.sharing.messages import (
     SilentUpdatesMessage,
 )
 from voidps.sharing.options import SharingOptions
-from voidps.sharing.residuals import ResidualSum, check_part, residual_parts
+from voidps.sharing.residuals import ResidualSum, check_part
 from voidps.sharing.step_function import StepFunction
 
 _MAX_UNSHARED_STEPS = 4
@@ -109,9 +109,10 @@ class GradientSharing(Algorithm):
         if self._is_lossless:
             return ()
         codec = self._codec_of(work.shared.layout)
-        parts = residual_parts(codec, work.local.weights, work.shared.weights, _quanta_sent(work))
+        sent = [update.payload for update in _quanta_sent(work)]
+        parts = codec.residuals(work.local.weights, work.shared.weights, sent)
         # A part counts its giver even if it is empty, which is right only for one who trained.
-        return (part for part in parts if work.steps or part.changes)
+        return (ResidualPart(n, changes) for n, changes in parts if work.steps or changes)
 
     # On the master
 
@@ -189,7 +190,7 @@ class GradientSharing(Algorithm):
 
 def _is_full(work: Work, interval: int) -> bool:
     """Two updates of several steps each would leave the others too far behind."""
-    return len(work.on_their_way) >= (1 if interval > 1 else MAX_ON_THEIR_WAY)
+    return len(work.on_their_way) >= (1 if interval > 1 else ThresholdCodec.MAX_ON_THEIR_WAY)
 
 
 def _is_due(work: Work, interval: int) -> bool:

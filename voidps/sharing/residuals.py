@@ -5,22 +5,11 @@ travel a segment at a time, so that neither side holds a second dense model for 
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
 
 from voidps import ProtocolError
 from voidps.compression import ThresholdCodec
-from voidps.replica import Array, Arrays, dense
-from voidps.sharing.messages import MeanResidual, ResidualPart, SilentUpdatesMessage
-
-
-def residual_parts(
-    codec: ThresholdCodec,
-    local: Mapping[str, Array],
-    shared: Mapping[str, Array],
-    on_their_way: Sequence[SilentUpdatesMessage],
-) -> Iterator[ResidualPart]:
-    sent = [update.payload for update in on_their_way]
-    return (ResidualPart(*part) for part in codec.residuals(local, shared, sent))
+from voidps.replica import Arrays, dense
+from voidps.sharing.messages import MeanResidual, ResidualPart
 
 
 def check_part(part: ResidualPart, codec: ThresholdCodec) -> None:

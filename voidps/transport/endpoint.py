@@ -155,10 +155,8 @@ class Endpoint:
 
     def on_lost(self, route: Route, now: float, trouble: str = _DISCONNECTED) -> None:
         if link := self._routes.get(route):
-            if link.connected or not link.established:
-                link.trouble = trouble
-            else:
-                link.trouble = _DISCONNECTED
+            is_reconnecting = link.established and not link.connected
+            link.trouble = _DISCONNECTED if is_reconnecting else trouble
             self._leave_route(link, flush=False)
             link.attempt_time = now
             self._schedule(link)

@@ -99,12 +99,11 @@ def decode_packet(frames: Sequence[Buffer]) -> Packet:
         kind = head[0]
         if kind in (_DATA, _DATA_ASKING):
             _, offset, received, credit = _DATA_HEAD.unpack_from(head)
+            payload, asks_for_ack = head[_DATA_HEAD.size :], kind == _DATA_ASKING
             if len(frames) == 1:
-                return DataPacket(
-                    offset, received, credit, kind == _DATA_ASKING, head[_DATA_HEAD.size :]
-                )
-            if len(frames) == 2 and len(head) == _DATA_HEAD.size:
-                return DataPacket(offset, received, credit, kind == _DATA_ASKING, frames[1])
+                return DataPacket(offset, received, credit, asks_for_ack, payload)
+            if len(frames) == 2 and not payload:
+                return DataPacket(offset, received, credit, asks_for_ack, frames[1])
         elif len(frames) == 1 and (packet := _decode_control(kind, head)):
             return packet
     except (IndexError, ValueError, struct.error):

@@ -15,9 +15,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 import zmq
+
+from voidps.transport.endpoint import Endpoint
 
 Socket = zmq.Socket[bytes]
 
@@ -27,12 +28,6 @@ _LONGEST_SLEEP = 60.0
 _STAND_BY = 0.005
 
 
-class Timers(Protocol):
-    deadline: float
-
-    def tick(self, now: float) -> None: ...
-
-
 def is_readable(zmq_socket: Socket) -> bool:
     return not zmq_socket.closed and bool(zmq_socket.get(_EVENTS) & _POLLIN)  # type: ignore[operator]
 
@@ -40,9 +35,9 @@ def is_readable(zmq_socket: Socket) -> bool:
 class Pump:
     """`with pump:` holds the lock."""
 
-    def __init__(self, timers: Timers, on_crash: Callable[[Exception], None]) -> None:
+    def __init__(self, endpoint: Endpoint, on_crash: Callable[[Exception], None]) -> None:
         self.context: zmq.Context[Socket] = zmq.Context()
-        self._timers = timers
+        self._endpoint = endpoint
         self._on_crash = on_crash
         self._loop = asyncio.get_running_loop()
         self._lock = threading.RLock()
@@ -160,8 +155,8 @@ class Pump:
             self._depth += 1
             try:
                 self._read(events)
-                if (now := time.monotonic()) >= self._timers.deadline:
-                    self._timers.tick(now)
+                if (now := time.monotonic()) >= self._endpoint.deadline:
+                    self._endpoint.tick(now)
             finally:
                 self._depth -= 1
             futures, self._to_wake = self._to_wake, []
@@ -169,7 +164,8 @@ class Pump:
             self._call_in_loop(self._complete_in_loop, futures)
 
     def _idle_time(self) -> float:
-        return 0 if self._pending else min(self._timers.deadline - time.monotonic(), _LONGEST_SLEEP)
+        until_deadline = self._endpoint.deadline - time.monotonic()
+        return 0 if self._pending else min(until_deadline, _LONGEST_SLEEP)
 
     def _read(self, events: list[tuple[selectors.SelectorKey, int]]) -> None:
         for key, _ in events:

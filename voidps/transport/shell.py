@@ -79,12 +79,12 @@ class EndpointTransport(Transport, Carrier):
             raise ConfigurationError("the transport has not been opened")
         return self._endpoint
 
-    def _end_links(self, reason: str = "its node shut down", cause: str = _CLOSED) -> None:
+    def _end_links(self, cause: str = _CLOSED) -> None:
         with self._lock:
             self._closed = True
             if endpoint := self._endpoint:
                 for link in list(endpoint.links.values()):
-                    endpoint.abort(link, reason, PeerLostError(cause))
+                    endpoint.abort(link, "its node shut down", PeerLostError(cause))
                 endpoint.backlog.clear()
             self._recheck_waiters()
 

@@ -2,6 +2,7 @@
 
 import ipaddress
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,8 +26,8 @@ _MOST_FRAMES_KEPT = 3  # one more than a packet has
 
 
 class _Socket:
-    def __init__(self, pump: Pump, kind: int, address: Address) -> None:
-        self._pump = pump
+    def __init__(self, pump: Pump, endpoint: Endpoint, kind: int, address: Address) -> None:
+        self._pump, self._endpoint = pump, endpoint
         self._monitor: Socket | None = None
         self._socket = socket = pump.context.socket(kind)
         socket.linger = 0
@@ -45,12 +46,13 @@ class _Socket:
             self._pump.close_socket(self._monitor)
         self._pump.close_socket(self._socket, _END_LINGER if flush else 0)
 
-    def _watch(self, events: int, on_event: Callable[[int, int], None], name: str) -> None:
+    def _watch(self, events: int, on_event: Callable[[int, int], None]) -> None:
         self._monitor = monitor = self._pump.context.socket(zmq.PAIR)
         monitor.linger = 0
         monitor.rcvhwm = 0  # libzmq's own thread would block on a full monitor
-        self._socket.monitor(f"inproc://{name}", events)
-        monitor.connect(f"inproc://{name}")
+        name = f"inproc://{uuid.uuid4()}"
+        self._socket.monitor(name, events)
+        monitor.connect(name)
 
         def read_event() -> None:
             event = parse_monitor_message(monitor.recv_multipart())
@@ -78,7 +80,7 @@ class _Socket:
             if not frame.more:
                 return frames
 
-    def _send_frames(self, frames: list[Buffer]) -> bool:
+    def send(self, frames: list[Buffer]) -> bool:
         self._pump.used(self._socket)
         try:
             for frame in frames[:-1]:
@@ -94,25 +96,19 @@ class _Socket:
 class DiallingSocket(_Socket):
     """One attempt to connect, and the route that it becomes. It never reconnects by itself."""
 
-    def __init__(
-        self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address, name: str
-    ) -> None:
-        super().__init__(pump, zmq.DEALER, address)
+    def __init__(self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address) -> None:
+        super().__init__(pump, endpoint, zmq.DEALER, address)
         self.address = address
         self.answered = False
         self.rejected = False  # something took the connection, and closed it unanswered
-        self._endpoint = endpoint
         try:
             self._socket.reconnect_ivl = 3_600_000  # -1 would drop a last packet unread
             equip_dialler(self._socket, keys)
-            self._watch(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED, self._on_event, name)
+            self._watch(zmq.EVENT_DISCONNECTED | zmq.EVENT_CONNECT_RETRIED, self._on_event)
             self._socket.connect(f"tcp://{address}")
         except zmq.ZMQError:
             self.close(flush=False)
             raise
-
-    def send(self, frames: list[Buffer]) -> bool:
-        return self._send_frames(frames)
 
     def _read_packet(self) -> None:
         self.answered = True
@@ -138,21 +134,18 @@ class AcceptedRoute(NamedTuple):
     identity: bytes
 
     def send(self, frames: list[Buffer]) -> bool:
-        return self.listener._send_frames([self.identity, *frames])
+        return self.listener.send([self.identity, *frames])
 
 
 class ListeningSocket(_Socket):
-    def __init__(
-        self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address, name: str
-    ) -> None:
-        super().__init__(pump, zmq.ROUTER, address)
-        self._endpoint = endpoint
+    def __init__(self, pump: Pump, endpoint: Endpoint, keys: Keys | None, address: Address) -> None:
+        super().__init__(pump, endpoint, zmq.ROUTER, address)
         self._spoke: Counter[int] = Counter()  # by descriptor, the connections that sent a packet
         try:
             self._socket.router_mandatory = True
             self._socket.backlog = 1024
             guard_listener(self._socket, keys)
-            self._watch(zmq.EVENT_DISCONNECTED, self._on_disconnected, name)
+            self._watch(zmq.EVENT_DISCONNECTED, self._on_disconnected)
             self._socket.bind(f"tcp://{address}")
         except zmq.ZMQError:
             self.close(flush=False)

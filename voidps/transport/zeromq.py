@@ -71,7 +71,7 @@ class ZmqTransport(EndpointTransport):
             endpoint = self._opened()
             assert self._pump
             with self._pump:
-                listener = ListeningSocket(self._pump, endpoint, self._keys, numeric, self.new_id())
+                listener = ListeningSocket(self._pump, endpoint, self._keys, numeric)
                 self._listeners.append(listener)
         except (OSError, UnicodeError, zmq.ZMQError) as error:
             cause = zmq.strerror(error.errno or 0) if isinstance(error, zmq.ZMQError) else error
@@ -98,7 +98,7 @@ class ZmqTransport(EndpointTransport):
         target = destination.candidates[(link.attempt - 1) % len(destination.candidates)]
         assert self._pump
         try:
-            dialler = DiallingSocket(self._pump, self._opened(), self._keys, target, self.new_id())
+            dialler = DiallingSocket(self._pump, self._opened(), self._keys, target)
         except zmq.ZMQError as error:
             link.trouble = f"no socket could be opened: {error}"
             return None
@@ -132,7 +132,7 @@ class ZmqTransport(EndpointTransport):
         self._pump, self._lock, self._waiters = None, threading.RLock(), {}
         bound, self._listeners = [listener.address for listener in self._listeners], []
         with suppress(Exception):  # the fork may have caught the thread halfway through a change
-            self._end_links(cause="the link belongs to the process from which this one was forked")
+            self._end_links("the link belongs to the process from which this one was forked")
         return bound, [dialler.address for dialler in self._diallers]
 
     def _wake(self, future: asyncio.Future[None]) -> None:
@@ -144,7 +144,7 @@ class ZmqTransport(EndpointTransport):
 
     def _shut_down(self, *cause: str) -> None:
         with self._lock:
-            self._end_links("its node shut down", *cause)
+            self._end_links(*cause)
             while self._listeners:
                 self._listeners.pop().close(flush=True)
             if self._pump:

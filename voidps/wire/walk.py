@@ -1,6 +1,7 @@
 """What one pass over a message carries along, whether it encodes or decodes."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pydantic_core import SchemaValidator, ValidationError
@@ -34,16 +35,12 @@ class FieldCodec(Protocol):
     def unpack(self, raw: Any, walk: "Walk", **ids: Any) -> Any: ...
 
 
+@dataclass(slots=True)
 class Walk:
-    """The registered message types, the frames (the header is the first), and the depth."""
-
-    __slots__ = ("depth", "frames", "registered", "used")
-
-    def __init__(self, registered: Mapping[str, FieldCodec], frames: list[Buffer]) -> None:
-        self.registered = registered
-        self.frames = frames
-        self.used = 1
-        self.depth = 0
+    registered: Mapping[str, FieldCodec]
+    frames: list[Buffer]
+    used: int = 1  # of the frames, whose first is the header
+    depth: int = 0
 
     def descend(self) -> None:
         self.depth += 1

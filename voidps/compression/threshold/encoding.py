@@ -50,7 +50,9 @@ def encode(segment: int, codes: Array, quantum: float, model_size: int) -> bytes
     """The record for one segment's sorted int32 codes, of which there is at least one."""
     from voidps.compression.threshold import packing
 
-    k, bits = _best_rice_parameter(codes)
+    # The best Golomb-Rice parameter lies just below log2 of the mean gap.
+    k = max((int(codes[-1]) // 2 // len(codes)).bit_length() - 1, 0)
+    bits, k = min((packing.rice_bits(codes, near), near) for near in {k, max(k - 1, 0)})
     rice_bytes, bitmap_bytes = (bits + 7) // 8, (_segment_size(segment, model_size) + 4) // 5
     length = min(rice_bytes, bitmap_bytes)
     body = np.zeros(length + packing.SLACK, np.uint8)
@@ -105,12 +107,3 @@ class QuantaBySegment:
 
 def _segment_size(segment: int, model_size: int) -> int:
     return min(SEGMENT, model_size - segment * SEGMENT)
-
-
-def _best_rice_parameter(codes: Array) -> tuple[int, int]:
-    """The parameter and the bits that it gives. The best lies just below log2 of the mean gap."""
-    from voidps.compression.threshold import packing
-
-    k = max((int(codes[-1]) // 2 // len(codes)).bit_length() - 1, 0)
-    bits, k = min((packing.rice_bits(codes, near), near) for near in {k, max(k - 1, 0)})
-    return k, bits

@@ -83,7 +83,6 @@ class Corpus:
         for path in self._files:
             if format_suffix(path) in _ARCHIVES:
                 raise ConfigurationError(f"{path} is an archive: unpack it, and give the folder")
-            advice = f"give its {setting('encoding')}"
             try:
                 with open_file(path, "r", encoding=self._encoding, newline=None) as file:
                     while text := file.read(_READ_CHARS):
@@ -93,7 +92,7 @@ class Corpus:
             except UnicodeError as error:
                 cause = getattr(error, "reason", error)
                 raise ConfigurationError(
-                    f"{path} is not {self._encoding} text ({cause}): {advice}"
+                    f"{path} is not {self._encoding} text ({cause}): give its {setting('encoding')}"
                 ) from None
             except READ_ERRORS as error:
                 raise ConfigurationError(f"{path} cannot be read: {reason(error)}") from None

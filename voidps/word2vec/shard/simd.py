@@ -44,11 +44,6 @@ def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT, LANES), order))
 
 
-def _call(builder: Any, name: str, result: Any, args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-
 @jit.intrinsic
 def item(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without the test for a negative index that numba would add."""
@@ -95,7 +90,8 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the CPU can."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, args)
+        name, kind = f"llvm.fmuladd.v{LANES}f32", ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
     return _lanes(_lanes, _lanes, _lanes), emit
 

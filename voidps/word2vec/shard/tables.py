@@ -39,6 +39,10 @@ class Step:
     signs: Floats
     dot_count: int
 
+    @property
+    def rows(self) -> tuple[Ids, Ids, Ids, Ids]:
+        return self.contexts, self.context_at, self.targets, self.target_at
+
 
 class Tables:
     """`arrays` has `syn0`, and `syn1` and `syn1neg` if they are used, as views without padding."""
@@ -118,16 +122,7 @@ class Tables:
         """This shard's part of every dot product, `dot_count` of them for each step in turn."""
         dots = rest = np.empty(sum(step.dot_count for step in steps), np.float32)
         for step in steps:
-            partial_dots(
-                self._inputs,
-                self._outputs,
-                step.contexts,
-                step.context_at,
-                step.targets,
-                step.target_at,
-                self._cbow,
-                rest,
-            )
+            partial_dots(self._inputs, self._outputs, *step.rows, self._cbow, rest)
             rest = rest[step.dot_count :]
         return dots
 
@@ -140,11 +135,8 @@ class Tables:
         return apply_gradients(
             self._inputs,
             self._outputs,
-            step.contexts,
-            step.context_at,
+            *step.rows,
             step.context_rates,
-            step.targets,
-            step.target_at,
             step.target_rates,
             step.signs,
             self._cbow,

@@ -1,7 +1,5 @@
 """Tokenising, counting and looking words up, in compiled code on UTF-8 bytes."""
 
-from typing import Any
-
 import numpy as np
 
 from voidps.compression import jit
@@ -31,7 +29,7 @@ class Lexicon:
         source = np.frombuffer(text, np.uint8)
         ids = np.empty(len(text), np.int32)
         if add and len(self._spellings) <= (needed := self._starts[self._size] + len(text)):
-            self._spellings = _extended(self._spellings, needed * 3 // 2 + 1)
+            self._spellings.resize(needed * 3 // 2 + 1, refcheck=False)  # no view is ever kept
         read = found = 0
         while True:
             table = self._slots, self._starts, self._spellings, self._size
@@ -39,19 +37,13 @@ class Lexicon:
             if read >= len(text):
                 return ids[:found]
             self._slots = _doubled(self._slots)
-            self._starts = _extended(self._starts, len(self._slots) // 2 + 1)
+            self._starts.resize(len(self._slots) // 2 + 1, refcheck=False)
 
     def spell(self, ids: Longs) -> bytes:
         """Those words, each followed by a newline."""
         spelt = np.empty(int((self._starts[ids + 1] - self._starts[ids]).sum()), np.uint8)
         _spell(self._spellings, self._starts, ids, spelt)
         return spelt.tobytes()
-
-
-def _extended(array: Any, size: int) -> Any:
-    longer = np.zeros(size, array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 @jit.inlined

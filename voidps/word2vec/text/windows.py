@@ -37,7 +37,7 @@ class Windows:
     def frame(self, index: int) -> tuple[Ids, Ids, Ids]:
         """The centre words, how many contexts each has, and those contexts end to end."""
         first = int(self._order[index])
-        return _gather(self._words, self._before, self._after, first, self.frame_count, RUN)
+        return _gather(self._words, self._before, self._after, first, self.frame_count)
 
 
 @jit.compiled
@@ -62,20 +62,18 @@ def _choose(ids: Ids, chances: Floats, window: int, seed: int) -> tuple[Ids, Ids
 
 
 @jit.compiled
-def _gather(
-    words: Ids, before: Ids, after: Ids, first: int, stride: int, run: int
-) -> tuple[Ids, Ids, Ids]:
+def _gather(words: Ids, before: Ids, after: Ids, first: int, stride: int) -> tuple[Ids, Ids, Ids]:
     """The windows of every `stride`th run, from run `first` on."""
     count = total = 0
-    for start in range(first * run, len(words), stride * run):
-        for p in range(start, min(start + run, len(words))):
+    for start in range(first * RUN, len(words), stride * RUN):
+        for p in range(start, min(start + RUN, len(words))):
             count += 1
             total += before[p] + after[p]
     centres, sizes = np.empty(count, np.int32), np.empty(count, np.int32)
     contexts = np.empty(total, np.int32)
     count = total = 0
-    for start in range(first * run, len(words), stride * run):
-        for p in range(start, min(start + run, len(words))):
+    for start in range(first * RUN, len(words), stride * RUN):
+        for p in range(start, min(start + RUN, len(words))):
             left, size = before[p], before[p] + after[p]
             centres[count], sizes[count] = words[p], size
             for i in range(size):
