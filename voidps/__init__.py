@@ -1,6 +1,8 @@
 """A parameter server that trains one model across ordinary machines."""
 
+import atexit
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from voidps.errors import (
@@ -75,6 +77,11 @@ __all__ = [
     "VoidMessage",
     "VoidParameterServer",
 ]
+
+if os.environ.pop("VOIDPS_SUPERVISED", None):  # taken out, as it is not for the script's children
+    from voidps.launcher_reports import report_uncaught_error
+
+    atexit.register(report_uncaught_error)
 
 _LAYERS = ("config", "wire", "transport", "node", "training")
 

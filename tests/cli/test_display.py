@@ -6,7 +6,8 @@ from rich.console import Console
 from voidps.cli import text, views
 from voidps.cli.display import JobDisplay
 from voidps.cli.run import _results
-from voidps.launch.nodes import Node
+from voidps.launch.nodes import NodeName
+from voidps.node import JobStatus, NodeStatus
 
 HOSTILE = "[red]x[/nope]\x1b]0;title\x07\x9b2J\u202e\n:smile:"
 SPELT = "[red]x[/nope]\\x1b]0;title\\x07\\x9b2J\\u202e\\n:smile:"
@@ -15,7 +16,7 @@ SPELT = "[red]x[/nope]\\x1b]0;title\\x07\\x9b2J\\u202e\\n:smile:"
 def status(**figures):
     worker = {"state": "training", "steps": 5, "steps_per_second": 2.5, "bytes_sent": 1500}
     workers = [worker | {"rank": rank, "figures": figures} for rank in range(2)]
-    return {"state": "training", "updates": 10, "workers": workers, "shards": [], "master": {}}
+    return JobStatus(state="training", updates=10, workers=workers, master={})
 
 
 def shown(statuses, terminal):
@@ -48,19 +49,28 @@ def test_text_from_peers_is_shown_as_text(terminal):
 
 
 def test_a_scripts_output_is_prefixed_and_harmless(capsys):
-    JobDisplay(Console(file=io.StringIO())).output(Node("worker", 3), f"\x1b[1;32mé {HOSTILE}")
+    JobDisplay(Console(file=io.StringIO())).output(NodeName("worker", 3), f"\x1b[1;32mé {HOSTILE}")
     assert capsys.readouterr().out == f"[worker 3] é {SPELT}\n"
 
 
 def test_a_dead_workers_figures_are_not_averaged_in():
     job = status(progress=0.8)
-    job["workers"][1] |= {"state": "lost", "figures": {"progress": 0.1}}
+    job.workers[1] = NodeStatus(state="lost", figures={"progress": 0.1})
     assert views.progress(job) == 0.8
 
 
 def test_the_closing_lines_own_up_to_lost_updates():
     workers = [{"steps": 5, "bytes_sent": 1, "updates_lost": count} for count in (0, 3)]
-    assert "3 of the workers' updates" in "".join(_results({"updates": 7, "workers": workers}))
+    job = JobStatus(state="finished", updates=7, workers=workers, master={})
+    assert "3 of the workers' updates" in "".join(_results(job))
+
+
+def test_a_column_appears_once_a_worker_has_a_figure_for_it():
+    job = status()
+    assert "limited by" not in shown([(0, job)], True)
+    job.workers[0] = NodeStatus(compression=250, frequency=12.5, lateness=1.5, limited_by="uplink")
+    table = shown([(0, job)], True)
+    assert all(part in table for part in ("250x", "12.5", "1.5", "limited by", "uplink"))
 
 
 def test_progress_is_clamped():

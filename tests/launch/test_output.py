@@ -1,11 +1,14 @@
 import pytest
 
 from voidps.config import VoidConfiguration
-from voidps.launch.child import Child
-from voidps.launch.nodes import Exit, thread_limits
-from voidps.launch.output import NodeOutput, ending_report, listening_report
-from voidps.launch.policy import Verdict
+from voidps.launch.backends.backend import LocalProcess
+from voidps.launch.backends.child import Child
+from voidps.launch.endings import Exit, JobEnding
+from voidps.launch.nodes import NodeName, thread_limits
+from voidps.launch.output import NodeOutput
 from voidps.launch.run_folder import settle_summary
+from voidps.launcher_reports import report_line
+from voidps.node import Outcome, Summary
 
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    boom()\n{}\n'
 
@@ -36,27 +39,43 @@ def test_a_log_that_cannot_be_written_costs_nothing_else(tmp_path):
 
 
 def test_reports_reach_the_launcher_and_not_the_user():
-    ending = Exit(1, "two\nlines", "failed")
-    data = f"unfinished{listening_report('[::1]:5')}{ending_report(ending)}".encode()
+    ending = Exit(1, "two\nlines", Outcome.FAILED)
+    data = f"unfinished{report_line(listening='[::1]:5')}{ending.report()}".encode()
     assert read(data, code=1) == (ending, ["unfinished"], ["[::1]:5"])
 
 
 @pytest.mark.parametrize("prefix", ["", "[rank0]: "])
-@pytest.mark.parametrize(
-    ("raised", "misconfigured"),
-    [
-        ("ValueError: x", False),
-        ("voidps.errors.PeerLostError: x", False),
-        ("voidps.errors.HandshakeError: x", True),
-        ("voidps.errors.ConfigurationError: x", True),
-    ],
-)
-def test_a_scripts_last_exception_is_its_cause(prefix, raised, misconfigured):
+@pytest.mark.parametrize("raised", ["ValueError: x", "voidps.errors.ConfigurationError: x"])
+def test_a_scripts_last_traceback_is_its_cause_and_decides_nothing(prefix, raised):
     text = TRACEBACK.format("KeyError: earlier") + TRACEBACK.format(raised)
     data = "".join(prefix + line for line in text.splitlines(keepends=True)).encode()
     traceback = TRACEBACK.format(raised).rstrip()
-    assert read(data, code=1)[0] == Exit(1, raised, None, misconfigured, traceback)
+    assert read(data, code=1)[0] == Exit(1, raised, None, False, traceback)
     assert str(read(data, code=-9)[0]) == "killed by SIGKILL"
+
+
+@pytest.mark.parametrize(
+    ("ending", "misconfigured"),
+    [
+        ("raise ValueError('x')", False),
+        ("raise voidps.PeerLostError('x')", False),
+        ("raise ValueError('x') from voidps.ConfigurationError('x')", False),
+        ("raise voidps.HandshakeError('x')", True),
+        ("raise ExceptionGroup('', [voidps.ConfigurationError('x')])", True),
+        ("sys.excepthook = print; raise voidps.ConfigurationError('x')", True),
+        ("run('import voidps; raise voidps.HandshakeError'); sys.exit(1)", False),
+    ],
+)
+async def test_a_script_reports_the_class_of_error_that_it_dies_of(tmp_path, ending, misconfigured):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import subprocess, sys, voidps\n"
+        f"def run(code): subprocess.run([sys.executable, '-c', code])\n{ending}\n"
+    )
+    output = NodeOutput(None, print, print)
+    config = VoidConfiguration(script=script)
+    code = await LocalProcess(NodeName("worker"), config, False, output.feed).run()
+    assert (code, output.close(code).misconfigured) == (1, misconfigured)
 
 
 def test_thread_limits_yield_to_the_users(monkeypatch):
@@ -85,7 +104,7 @@ async def test_an_exit_code_is_not_taken_for_a_signal(script, code):
 
 
 def test_a_late_interrupt_leaves_a_finished_summary_alone(tmp_path):
-    written = {"outcome": "finished", "reason": None}
+    written = Summary(outcome=Outcome.FINISHED)
     config = VoidConfiguration(output=tmp_path)
-    assert settle_summary(config, written, Verdict("interrupted")) == written
+    assert settle_summary(config, written, JobEnding(Outcome.INTERRUPTED)) == written
     assert not any(tmp_path.iterdir())

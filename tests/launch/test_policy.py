@@ -1,11 +1,13 @@
 import pytest
 
 from voidps.config import VoidConfiguration
-from voidps.launch.nodes import MASTER, Exit, Node, Urgency
-from voidps.launch.policy import RestartPolicy, Say, Start, Stop, TellExit, TellFailure, Verdict
+from voidps.launch.endings import Exit, JobEnding
+from voidps.launch.nodes import MASTER, NodeName, Urgency
+from voidps.launch.policy import RestartPolicy, Say, Start, Stop, TellExit, TellFailure
+from voidps.node import NodeState, Outcome, Summary
 
-SHARD, FIRST, SECOND = Node("shard", 0), Node("worker", 0), Node("worker", 1)
-KILLED, DONE, FINISHED = Exit(-9), Exit(0), Exit(0, outcome="finished")
+SHARD, FIRST, SECOND = NodeName("shard", 0), NodeName("worker", 0), NodeName("worker", 1)
+KILLED, DONE, FINISHED = Exit(-9), Exit(0), Exit(0, outcome=Outcome.FINISHED)
 
 
 def deeds(actions):
@@ -25,9 +27,9 @@ def test_the_job_ends_with_its_last_script_however_long_that_takes():
     policy.exited(MASTER, FINISHED, 0)
     assert policy.deadline_passed() == [Stop(SHARD, Urgency.INSIST)]
     policy.exited(SHARD, KILLED, 0)
-    assert policy.verdict is None
+    assert policy.ending is None
     policy.exited(SECOND, DONE, 0)
-    assert policy.verdict == Verdict("finished")
+    assert policy.ending == JobEnding(Outcome.FINISHED)
 
 
 def test_a_worker_is_restarted_once_the_master_knows_and_only_so_often():
@@ -44,27 +46,32 @@ def test_a_worker_is_restarted_once_the_master_knows_and_only_so_often():
 
 def test_a_frozen_worker_is_killed_but_not_one_that_is_starting_or_has_left():
     policy = running()
-    assert policy.workers_seen({0: "training", 1: "training"}, 0) == []
-    assert policy.workers_seen({0: "lost", 1: "left"}, 59) == []
-    assert deeds(policy.workers_seen({0: "lost", 1: "lost"}, 61)) == [Stop(FIRST, Urgency.KILL)]
+    assert policy.workers_seen({0: NodeState.TRAINING, 1: NodeState.TRAINING}, 0) == []
+    assert policy.workers_seen({0: NodeState.LOST, 1: NodeState.LEFT}, 59) == []
+    assert deeds(policy.workers_seen({0: NodeState.LOST, 1: NodeState.LOST}, 61)) == [
+        Stop(FIRST, Urgency.KILL)
+    ]
     policy.master_heard(*policy.exited(FIRST, KILLED, 62), job_over=False)
-    assert policy.workers_seen({0: "lost", 1: "lost"}, 1000) == []
+    assert policy.workers_seen({0: NodeState.LOST, 1: NodeState.LOST}, 1000) == []
 
 
 def test_when_one_worker_has_failed_a_finished_one_may_still_evaluate():
     policy = running()
-    rows = [{"rank": 0, "state": "finished"}, {"rank": 1, "state": "lost"}]
-    policy.exited(MASTER, Exit(1, "worker 2 failed", "failed", summary={"workers": rows}), 0)
+    rows = [{"rank": 0, "state": NodeState.FINISHED}, {"rank": 1, "state": NodeState.LOST}]
+    summary = Summary(
+        outcome=Outcome.FAILED, status={"state": Outcome.FAILED, "master": {}, "workers": rows}
+    )
+    policy.exited(MASTER, Exit(1, "worker 2 failed", Outcome.FAILED, summary=summary), 0)
     assert policy.deadline_passed() == [Stop(SECOND, Urgency.INSIST)]
 
 
 def test_a_drivers_own_worker_that_finds_the_job_wrong_makes_it_bad_usage():
     policy = running()
-    wrong = Exit(2, "no words", "failed", misconfigured=True)
+    wrong = Exit(2, "no words", Outcome.FAILED, misconfigured=True)
     assert policy.exited(FIRST, wrong, 0) == [TellFailure("no words")]
     policy.exited(SECOND, wrong, 0)
-    policy.exited(MASTER, Exit(1, "no words", "failed"), 0)
-    assert policy.verdict == Verdict("failed", "no words", misconfigured=True)
+    policy.exited(MASTER, Exit(1, "no words", Outcome.FAILED), 0)
+    assert policy.ending == JobEnding(Outcome.FAILED, "no words", misconfigured=True)
 
 
 def test_a_misconfigured_worker_is_not_retried():
@@ -79,7 +86,7 @@ def test_a_script_that_fails_after_the_end_fails_the_job_without_a_restart(maste
         assert policy.master_heard(notice, job_over=True) == []
     policy.exited(MASTER, FINISHED, 0)
     policy.exited(SECOND, DONE, 0)
-    assert policy.verdict == Verdict("failed", "worker 0 failed: OSError: disk")
+    assert policy.ending == JobEnding(Outcome.FAILED, "worker 0 failed: OSError: disk")
 
 
 def test_a_restarted_master_resumes_and_hears_everything_again():
@@ -97,7 +104,9 @@ def test_a_master_that_keeps_dying_ends_the_job():
     assert policy.deadline_passed() == [Stop(FIRST, Urgency.INSIST), Stop(SECOND, Urgency.INSIST)]
     policy.exited(FIRST, KILLED, 0)
     policy.exited(SECOND, KILLED, 0)
-    assert policy.verdict == Verdict("failed", "master failed after 1 restart: killed by SIGKILL")
+    assert policy.ending == JobEnding(
+        Outcome.FAILED, "master failed after 1 restart: killed by SIGKILL"
+    )
 
 
 def test_with_the_port_in_hand_all_start_at_once_and_an_early_exit_is_not_forgotten():
@@ -110,8 +119,8 @@ def test_with_the_port_in_hand_all_start_at_once_and_an_early_exit_is_not_forgot
 def test_a_taken_port_is_bad_usage():
     policy = RestartPolicy(VoidConfiguration())
     policy.begin()
-    assert policy.exited(MASTER, Exit(2, "port taken", "failed", misconfigured=True), 0) == []
-    assert (policy.verdict.exit_code, policy.verdict.reason) == (2, "port taken")
+    assert policy.exited(MASTER, Exit(2, "port taken", Outcome.FAILED, misconfigured=True), 0) == []
+    assert (policy.ending.exit_code, policy.ending.reason) == (2, "port taken")
 
 
 def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
@@ -121,7 +130,7 @@ def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
     assert "shard 0 died" in said.text
     assert stops == [Stop(MASTER, Urgency.KILL), Stop(SECOND, Urgency.KILL)]
     assert policy.exited(MASTER, KILLED, 0) == []
-    assert policy.verdict is None
+    assert policy.ending is None
     assert policy.exited(SECOND, KILLED, 0) == [Start(MASTER, resume=True)]
     assert policy.master_listening(0) == [Start(SHARD, resume=True), Start(FIRST), Start(SECOND)]
     reason = "shard 0 failed after 1 restart: killed by SIGKILL"
@@ -131,7 +140,14 @@ def test_a_dead_shard_takes_every_node_back_to_the_checkpoint():
 def test_so_does_a_shard_that_only_the_master_has_lost():
     policy = running(shards=1)
     said, *stops = policy.exited(
-        MASTER, Exit(1, "it fell silent", "failed", summary={"lost_shard": 0}), 0
+        MASTER,
+        Exit(
+            1,
+            "it fell silent",
+            Outcome.FAILED,
+            summary=Summary(outcome=Outcome.FAILED, lost_shard=0),
+        ),
+        0,
     )
     assert "shard 0 died (it fell silent)" in said.text
     assert stops == [Stop(node, Urgency.KILL) for node in (SHARD, FIRST, SECOND)]
@@ -144,7 +160,7 @@ def test_an_interrupt_waits_for_the_checkpoint_and_a_second_does_not():
     assert policy.interrupt(0) == [Stop(MASTER, Urgency.KILL), Stop(SECOND, Urgency.KILL)]
     assert policy.exited(MASTER, KILLED, 0) == []
     policy.exited(SECOND, KILLED, 0)
-    assert policy.verdict.exit_code == 130
+    assert policy.ending.exit_code == 130
 
 
 def test_an_interrupt_before_the_master_listens_starts_nobody():

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from voidps.config import VoidConfiguration
-from voidps.launch.shipping import Shipment
+from voidps.launch.backends.shipping import Shipment
 
 
 def test_the_job_and_its_script_travel_without_secrets_output_or_environments(tmp_path):

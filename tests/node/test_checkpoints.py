@@ -9,7 +9,9 @@ from safetensors.numpy import load_file
 from tests.node.drivers import TALLY, Count, Tally
 from tests.simulated import simulated
 from voidps import ConfigurationError
-from voidps.node import archive_earlier_run, checkpointing, tensor_file
+from voidps.node import archive_earlier_run
+from voidps.node.roles import checkpointing
+from voidps.node.storage import tensor_file
 from voidps.testing import Cluster, MemoryNetwork
 
 

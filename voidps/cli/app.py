@@ -34,7 +34,7 @@ class Engine(enum.StrEnum):
     ray = "ray"
 
 
-class Role(enum.StrEnum):
+class RoleChoice(enum.StrEnum):
     master = "master"
     shard = "shard"
     worker = "worker"
@@ -93,7 +93,7 @@ def run(
 @app.command()
 def node(
     job: Job,
-    role: Annotated[Role, typer.Option(help="A worker runs the job's script.")],
+    role: Annotated[RoleChoice, typer.Option(help="A worker runs the job's script.")],
     rank: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="Of a shard or worker. Default: the lowest free."),
@@ -143,7 +143,8 @@ def main() -> None:
         app(prog_name="voidps")
     except VoidError as error:
         from voidps.cli.text import print_error
-        from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, USAGE_ERRORS
+        from voidps.launch.endings import BAD_USAGE
+        from voidps.launcher_reports import USAGE_ERRORS
 
         print_error(str(error))
-        sys.exit(BAD_USAGE if isinstance(error, USAGE_ERRORS) else EXIT_CODES["failed"])
+        sys.exit(BAD_USAGE if isinstance(error, USAGE_ERRORS) else 1)

@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from voidps.cli import text, views
-from voidps.launch.nodes import Node
+from voidps.launch.nodes import NodeName
+from voidps.node import JobStatus
 
 _PLAIN_SECONDS = 5.0
 
@@ -58,7 +59,7 @@ class JobDisplay:
             self._live.transient = not self._detailed
             self._live.stop()
 
-    def output(self, node: Node, line: str) -> None:
+    def output(self, node: NodeName, line: str) -> None:
         line = f"[{node}] {text.printable(text.without_colour(line))}"
         if self._live is not None and sys.stdout.isatty():
             self._console.print(Text(line), soft_wrap=True)
@@ -69,7 +70,7 @@ class JobDisplay:
         line = f"[voidps] {text.printable(message)}"
         self._console.print(Text(line, style="bold"), soft_wrap=True)
 
-    def status(self, status: views.Status) -> None:
+    def status(self, status: JobStatus) -> None:
         now = self._clock()
         progress = views.progress(status)
         done = ""
@@ -80,11 +81,11 @@ class JobDisplay:
             self._live.update(self._picture(status, progress, done))
             self._live.start()
             self._live.refresh()
-        elif now >= self._next_line and status["workers"]:
+        elif now >= self._next_line and status.workers:
             self._next_line = now + _PLAIN_SECONDS
             self.notice(", ".join(filter(None, [views.one_line(status), done])))
 
-    def _picture(self, status: views.Status, progress: float | None, done: str) -> RenderableType:
+    def _picture(self, status: JobStatus, progress: float | None, done: str) -> RenderableType:
         heading = Table.grid(padding=(0, 2))
         bar = None if progress is None else ProgressBar(1, progress, width=30)
         heading.add_row(Text(views.headline(status), style="bold"), bar, Text(done))

@@ -10,7 +10,11 @@ from voidps.errors import ConfigurationError
 from voidps.launch.host import host_node, log_to_stderr
 from voidps.launch.preflight import check_node
 from voidps.launch.script import run_script
-from voidps.node import NodeRole, VoidParameterServer
+from voidps.node import (
+    NodeRole,
+    Outcome,
+    VoidParameterServer,
+)
 
 
 def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
@@ -30,9 +34,9 @@ def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
     else:
         node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume)
         ending = asyncio.run(host_node(node, announce))
-    if ending.outcome == "failed":
+    if ending.outcome is Outcome.FAILED:
         print_error(str(ending))
-    elif ending.outcome == "interrupted" and role != "worker" and config.output is not None:
+    elif ending.outcome is Outcome.INTERRUPTED and role != "worker" and config.output is not None:
         print(
             f"the {role} has stopped; --resume continues from the checkpoint in {config.output}",
             file=sys.stderr,

@@ -3,15 +3,15 @@
 import signal
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from voidps.cli import text
 from voidps.cli.display import JobDisplay
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.launch.backend import Backend, LocalBackend
+from voidps.launch.backends.backend import Backend, LocalBackend
 from voidps.launch.job import JobResult, launch
 from voidps.launch.run_folder import log_path
+from voidps.node import JobStatus, Outcome
 
 
 def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local") -> int:
@@ -19,24 +19,24 @@ def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the supervisor takes over
     with JobDisplay() as display:
         result = launch(config, _backend(on), display, resume=resume)
-    if result.verdict.outcome == "finished":
-        text.print_output("\n".join(_results(result.summary)))
+    if result.ending.outcome is Outcome.FINISHED and result.summary.status:
+        text.print_output("\n".join(_results(result.summary.status)))
         if config.output is not None:
             text.print_output(f"The output is in {config.output}")
-    elif result.summary["outcome"] == "finished":
+    elif result.summary.outcome is Outcome.FINISHED:
         print("Interrupted after the job had finished. Its output is whole.", file=sys.stderr)
-    elif result.verdict.outcome == "interrupted":
+    elif result.ending.outcome is Outcome.INTERRUPTED:
         print("Interrupted. A job file's run continues with --resume.", file=sys.stderr)
     else:
         _explain_failure(config, result)
-    return result.verdict.exit_code
+    return result.ending.exit_code
 
 
 def _backend(name: str) -> Backend:
     if name == "local":
         return LocalBackend()
     try:
-        from voidps.launch.ray_backend import RayBackend
+        from voidps.launch.backends.ray_backend import RayBackend
     except ModuleNotFoundError as error:
         if error.name != "ray":
             raise
@@ -44,29 +44,30 @@ def _backend(name: str) -> Backend:
     return RayBackend()
 
 
-def _results(summary: dict[str, Any]) -> Iterator[str]:
-    workers = summary["workers"]
+def _results(status: JobStatus) -> Iterator[str]:
+    workers = status.workers
     senders = f"{len(workers)} worker{'s' * (len(workers) != 1)}"
-    yield f"Finished: {summary['updates']:,} updates from {senders}."
-    if lost := sum(worker.get("updates_lost") or 0 for worker in workers):
+    yield f"Finished: {status.updates:,} updates from {senders}."
+    losses = (getattr(worker, "updates_lost", 0) for worker in workers)
+    if lost := sum(count for count in losses if isinstance(count, int)):
         yield f"{lost:,} of the workers' updates were lost for good when the master recovered."
-    steps = sum(worker["steps"] for worker in workers)
-    sent = sum(worker["bytes_sent"] for worker in workers)
-    if not (dense := steps * (summary.get("model_bytes") or 0)) or not sent:
+    steps = sum(worker.steps for worker in workers)
+    sent = sum(worker.bytes_sent for worker in workers)
+    if not (dense := steps * (status.model_bytes or 0)) or not sent:
         return  # the job's drivers keep no copies of a model
     line = f"Workers sent {text.size(sent)}; dense updates would have been {text.size(dense)}"
     if sent < dense:
         line += f" ({1 - sent / dense:.1%} saved, {dense / sent:,.1f} times fewer bytes)"
     yield line + "."
-    if summary["identical"]:
+    if status.identical:
         yield "All copies of the model are identical."
     else:
         yield "The copies of the model could not be shown to be identical."
 
 
 def _explain_failure(config: VoidConfiguration, result: JobResult) -> None:
-    reason = result.verdict.reason
-    if result.failures and not result.verdict.misconfigured:
+    reason = result.ending.reason
+    if result.failures and not result.ending.misconfigured:
         node, ending = next(iter(result.failures.items()))
         # The other nodes have gone on printing since, so the first failure is shown again.
         for line in ending.traceback.splitlines():
@@ -75,4 +76,4 @@ def _explain_failure(config: VoidConfiguration, result: JobResult) -> None:
             reason += f"\n{node}: {ending}"
         if log := log_path(config, node):
             reason += f"\nsee {log}"
-    text.print_error(reason if result.verdict.misconfigured else f"the job failed: {reason}")
+    text.print_error(reason if result.ending.misconfigured else f"the job failed: {reason}")

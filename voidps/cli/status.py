@@ -13,9 +13,8 @@ from voidps.cli import views
 from voidps.cli.display import JobDisplay
 from voidps.config import Address, VoidConfiguration
 from voidps.errors import PeerLostError
-from voidps.launch.master_link import is_over
-from voidps.node import JobControl
-from voidps.node.output import as_json_data
+from voidps.node import JobControl, JobStatus
+from voidps.node.status import as_json_data
 
 _CONNECT_SECONDS = 5.0
 _WATCH_SECONDS = 1.0
@@ -29,7 +28,7 @@ def show_status(address: str, secret_file: Path | None, *, as_json: bool, watch:
     )
     console = Console() if sys.stdout.isatty() else Console(width=1000)
 
-    def print_table(status: views.Status) -> None:
+    def print_table(status: JobStatus) -> None:
         console.print(Text(views.headline(status)), views.node_table(status, detailed=True))
 
     with JobDisplay(console, detailed=True) as display:
@@ -39,18 +38,18 @@ def show_status(address: str, secret_file: Path | None, *, as_json: bool, watch:
 
 
 async def _follow(
-    config: VoidConfiguration, show: Callable[[views.Status], None], watch: bool
+    config: VoidConfiguration, show: Callable[[JobStatus], None], watch: bool
 ) -> None:
     async with JobControl(config) as job:
-        show(status := await job.status())
-        while watch and not is_over(status):
+        show(status := await job.typed_status())
+        while watch and not status.is_over:
             await asyncio.sleep(_WATCH_SECONDS)
             try:
-                show(status := await job.status())
+                show(status := await job.typed_status())
             except PeerLostError:
                 print(f"the master at {config.master} has gone", file=sys.stderr)
                 return
 
 
-def _print_json(status: views.Status) -> None:
+def _print_json(status: JobStatus) -> None:
     print(json.dumps(as_json_data(status)), flush=True)

@@ -9,8 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from voidps.cli import text
-
-Status = dict[str, Any]
+from voidps.node import JobStatus, NodeState, NodeStatus
 
 
 def _times(ratio: float) -> str:
@@ -28,21 +27,24 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("received", "bytes_received", text.size),
     ("compression", "compression", _times),
     ("residual", "residual", text.number),
+    ("frequency", "frequency", text.number),
+    ("lateness", "lateness", text.number),
+    ("limited by", "limited_by", text.printable),
     ("last contact", "last_contact", lambda seconds: f"{seconds:.1f} s"),
     ("figures", "figures", text.figures),
 ]
 _DETAILS = frozenset({"address", "lag", "bytes_received", "residual", "last_contact"})
 
 
-def headline(status: Status) -> str:
-    return f"{text.printable(status['state'])}, {text.number(status['updates'])} updates"
+def headline(status: JobStatus) -> str:
+    return f"{text.printable(status.state)}, {text.number(status.updates)} updates"
 
 
-def node_table(status: Status, *, detailed: bool) -> Table:
-    rows = [(f"worker {worker['rank']}", worker) for worker in status["workers"]]
-    rows[:0] = [(f"shard {shard['rank']}", shard) for shard in status["shards"]]
+def node_table(status: JobStatus, *, detailed: bool) -> Table:
+    rows = [(f"worker {worker.rank}", worker) for worker in status.workers]
+    rows[:0] = [(f"shard {shard.rank}", shard) for shard in status.shards]
     if detailed:
-        rows.insert(0, ("master", status["master"]))
+        rows.insert(0, ("master", status.master))
     columns = [
         (heading, key, show)
         for heading, key, show in _COLUMNS
@@ -51,17 +53,17 @@ def node_table(status: Status, *, detailed: bool) -> Table:
     table = Table(box=None, pad_edge=False, show_header=bool(rows))
     table.add_column("node", no_wrap=True)
     for heading, key, _ in columns:
-        words = key in ("address", "state", "figures")
+        words = key in ("address", "state", "limited_by", "figures")
         table.add_column(heading, justify="left" if words else "right", overflow="fold")
     for name, node in rows:
-        cells = [show(node[key]) if _has(node, key) else "" for _, key, show in columns]
+        cells = [show(getattr(node, key)) if _has(node, key) else "" for _, key, show in columns]
         table.add_row(Text(text.printable(name)), *map(Text, cells))
     return table
 
 
-def one_line(status: Status) -> str:
+def one_line(status: JobStatus) -> str:
     """The whole job, however many workers: rates are summed, other figures averaged."""
-    rate = sum(worker.get("steps_per_second") or 0 for worker in status["workers"])
+    rate = sum(worker.steps_per_second or 0 for worker in status.workers)
     parts = [headline(status), f"{rate:,.1f} steps/s"]
     merged = {}
     for name, values in _figures_by_name(status).items():
@@ -72,22 +74,22 @@ def one_line(status: Status) -> str:
     return ", ".join(filter(None, [*parts, text.figures(merged)]))
 
 
-def progress(status: Status) -> float | None:
+def progress(status: JobStatus) -> float | None:
     """The mean of the `progress` that nodes report, if any does."""
     reported = _figures_by_name(status).get("progress", [])
     shares = [each for each in reported if isinstance(each, int | float) and math.isfinite(each)]
     return statistics.fmean(min(1, max(0, share)) for share in shares) if shares else None
 
 
-def _figures_by_name(status: Status) -> dict[str, list[Any]]:
+def _figures_by_name(status: JobStatus) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
-    for node in (*status["workers"], *status["shards"], status["master"]):
-        if node.get("state") in ("lost", "left", "failed", "gone"):
+    for node in (*status.workers, *status.shards, status.master):
+        if node.state in (NodeState.LOST, NodeState.LEFT, NodeState.FAILED, NodeState.GONE):
             continue
-        for name, value in (node.get("figures") or {}).items():
+        for name, value in node.figures.items():
             found.setdefault(name, []).append(value)
     return found
 
 
-def _has(node: dict[str, Any], key: str) -> bool:
-    return node.get(key) not in (None, "", {})
+def _has(node: NodeStatus, key: str) -> bool:
+    return getattr(node, key, None) not in (None, "", {})

@@ -1,1 +1,1 @@
-"""Starts a job's nodes as local processes or on Ray, and restarts the ones that die."""
+"""Starts a job's nodes, and restarts those that die. `job` is the way in; it may import `node`."""

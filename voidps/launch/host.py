@@ -5,20 +5,16 @@ environment.
 """
 
 import asyncio
-import contextlib
-import dataclasses
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import Any
 
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, VoidError
-from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, USAGE_ERRORS, Exit, Outcome
-from voidps.launch.output import ending_report, listening_report
-from voidps.node import NodeRole, VoidParameterServer
+from voidps.launch.endings import BAD_USAGE, EXIT_CODES, Exit
+from voidps.launcher_reports import USAGE_ERRORS, report_line, send_report
+from voidps.node import NodeRole, Outcome, Summary, VoidParameterServer
 
 
 async def host_node(node: VoidParameterServer, on_listening: Callable[[str], None]) -> Exit:
@@ -28,13 +24,14 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
 
-    async def serve() -> Any:
+    async def serve() -> None:
         async with node:
             joined.set()
             if node.role is NodeRole.WORKER:
-                return await node.run_worker()
-            on_listening(node.address)
-            return await node.finish()
+                await node.run_worker()
+            else:
+                on_listening(node.address)
+                await node.finish()
 
     async def stop_when_signalled() -> None:
         await signalled.wait()
@@ -46,19 +43,22 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     serving = asyncio.create_task(serve())
     stopping = asyncio.create_task(stop_when_signalled())
     try:
-        summary = await serving
+        await serving
     except asyncio.CancelledError:
-        return _ended("interrupted")
+        return _ended(Outcome.INTERRUPTED)
     except USAGE_ERRORS as error:
-        return Exit(BAD_USAGE, str(error), "failed", misconfigured=True)
+        return Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
     except VoidError as error:
-        return _ended("interrupted") if signalled.is_set() else _ended("failed", str(error))
+        return (
+            _ended(Outcome.INTERRUPTED)
+            if signalled.is_set()
+            else _ended(Outcome.FAILED, str(error))
+        )
     finally:
         stopping.cancel()
-    if node.role is NodeRole.MASTER:
-        ending = _ended(summary["outcome"], summary["reason"] or "")
-        return dataclasses.replace(ending, summary=summary)
-    return _ended("interrupted" if signalled.is_set() else "finished")
+    if summary := node.summary:
+        return _ended(summary.outcome, summary.reason or "", summary)
+    return _ended(Outcome.INTERRUPTED if signalled.is_set() else Outcome.FINISHED)
 
 
 def log_to_stderr() -> None:
@@ -66,13 +66,8 @@ def log_to_stderr() -> None:
     logging.getLogger("voidps").setLevel(logging.INFO)
 
 
-def _ended(outcome: Outcome, cause: str = "") -> Exit:
-    return Exit(EXIT_CODES[outcome], cause, outcome)
-
-
-def _report(line: str) -> None:
-    with contextlib.suppress(BrokenPipeError):  # the launcher was killed
-        os.write(sys.stdout.fileno(), line.encode())
+def _ended(outcome: Outcome, cause: str = "", summary: Summary | None = None) -> Exit:
+    return Exit(EXIT_CODES[outcome], cause, outcome, summary=summary)
 
 
 def _main(role: str, *flags: str) -> int:
@@ -85,10 +80,10 @@ def _main(role: str, *flags: str) -> int:
             supervised=True,
         )
     except ConfigurationError as error:
-        ending = Exit(BAD_USAGE, str(error), "failed", misconfigured=True)
+        ending = Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
     else:
-        ending = asyncio.run(host_node(node, lambda address: _report(listening_report(address))))
-    _report(ending_report(ending))
+        ending = asyncio.run(host_node(node, lambda at: send_report(report_line(listening=at))))
+    send_report(ending.report())
     return ending.code
 
 

@@ -5,13 +5,11 @@ import collections
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from voidps.config import VoidConfiguration
 from voidps.errors import VoidError
-from voidps.launch.nodes import EXIT_CODES
 from voidps.launch.policy import Notice, TellExit
-from voidps.node import JobControl
+from voidps.node import JobControl, JobStatus
 
 _POLL_SECONDS = 0.5
 
@@ -20,7 +18,7 @@ class MasterLink:
     def __init__(
         self,
         config: VoidConfiguration,
-        on_status: Callable[[dict[str, Any]], None],
+        on_status: Callable[[JobStatus], None],
         on_heard: Callable[[TellExit, bool], None],
     ) -> None:
         self._config = config
@@ -52,7 +50,7 @@ class MasterLink:
             while self._unsent:
                 await self._deliver(job, self._unsent[0])
                 self._unsent.popleft()
-            self._on_status(await job.status())
+            self._on_status(await job.typed_status())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._wake.wait()
@@ -63,7 +61,7 @@ class MasterLink:
             return
         await job.script_exited(notice.rank, notice.code, restarting=notice.restarting)
         if notice.restarting:
-            self._on_heard(notice, is_over(await job.status()))
+            self._on_heard(notice, (await job.typed_status()).is_over)
 
 
 @contextlib.contextmanager
@@ -76,7 +74,3 @@ def dialling_quietly() -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
-
-
-def is_over(status: dict[str, Any]) -> bool:
-    return status["state"] in EXIT_CODES

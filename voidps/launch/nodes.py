@@ -1,23 +1,16 @@
-"""What the launcher knows of a node: its name, how it is started, and how it ended."""
+"""What the launcher knows of a node: its name, and how it is started and stopped."""
 
 import enum
 import os
-import signal
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
 
 from voidps.config import VoidConfiguration
 from voidps.config.values import Role
-from voidps.errors import ConfigurationError, HandshakeError
 
-Outcome = Literal["finished", "failed", "interrupted"]
-
-EXIT_CODES: dict[Outcome, int] = {"finished": 0, "failed": 1, "interrupted": 130}
-BAD_USAGE = 2
-USAGE_ERRORS = (ConfigurationError, HandshakeError)  # they give BAD_USAGE, and are never retried
-
+SUPERVISED = {"VOIDPS_SUPERVISED": "1"}
+"""Has a script that imports voidps report the error that it dies of."""
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -33,7 +26,7 @@ class Urgency(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeName:
     role: Role
     rank: int = 0
 
@@ -41,28 +34,7 @@ class Node:
         return self.role if self.role == "master" else f"{self.role} {self.rank}"
 
 
-MASTER = Node("master")
-
-
-@dataclass(frozen=True)
-class Exit:
-    """How a node's process ended. A script never has an `outcome`, and neither has a crash."""
-
-    code: int
-    cause: str = ""
-    outcome: Outcome | None = None
-    misconfigured: bool = False  # another try would end the same way
-    traceback: str = ""
-    summary: dict[str, Any] = field(default_factory=dict)  # a master's
-
-    def __str__(self) -> str:
-        if self.code < 0:
-            return self.cause or f"killed by {_signal_name(-self.code)}"
-        return self.cause or f"exit code {self.code}"
-
-
-def _signal_name(number: int) -> str:
-    return next((each.name for each in signal.Signals if each == number), f"signal {number}")
+MASTER = NodeName("master")
 
 
 def command(role: Role, config: VoidConfiguration, resume: bool = False) -> list[str]:

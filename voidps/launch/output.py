@@ -3,33 +3,19 @@
 import codecs
 import collections
 import contextlib
+import dataclasses
 import json
-import re
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from voidps.launch.nodes import BAD_USAGE, USAGE_ERRORS, Exit
-
-# Starts a line that is meant for the launcher. Output is the one channel that every backend has.
-_REPORT_MARK = "\x1evoidps "
+from voidps.launch.endings import BAD_USAGE, Exit
+from voidps.launcher_reports import REPORT_MARK
+from voidps.node import json_form
 
 _LONGEST_LINE = 1 << 16
 _BAR_SECONDS = 5.0
 _TRACEBACK = "Traceback (most recent call last):"
-_NOT_RETRIED = re.compile(
-    rf"[\s|]*voidps\.errors\.({'|'.join(e.__name__ for e in USAGE_ERRORS)})\b"
-)
-
-
-def listening_report(address: str) -> str:
-    return f"{_REPORT_MARK}{json.dumps({'listening': address})}\n"
-
-
-def ending_report(ending: Exit) -> str:
-    fields = {key: value for key, value in vars(ending).items() if key != "code"}
-    return f"{_REPORT_MARK}{json.dumps({'ending': fields})}\n"
 
 
 class NodeOutput:
@@ -48,17 +34,18 @@ class NodeOutput:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
         self._unfinished = ""
         self._tail: collections.deque[str] = collections.deque(maxlen=200)
-        self._ending: dict[str, Any] = {}
+        self._ending: Exit | None = None
+        self._died_misconfigured = False
 
     def feed(self, data: bytes) -> None:
         *lines, self._unfinished = (self._unfinished + self._decoder.decode(data)).split("\n")
-        if len(self._unfinished) > _LONGEST_LINE and _REPORT_MARK not in self._unfinished:
+        if len(self._unfinished) > _LONGEST_LINE and REPORT_MARK not in self._unfinished:
             lines.append(self._unfinished)
             self._unfinished = ""
         self._take(lines)
         # A progress bar redraws itself after a carriage return, and may end no line for hours.
         _, redrawn, bar = self._unfinished.rstrip("\r").rpartition("\r")
-        if redrawn and _REPORT_MARK not in bar and self._clock() >= self._bar_shown + _BAR_SECONDS:
+        if redrawn and REPORT_MARK not in bar and self._clock() >= self._bar_shown + _BAR_SECONDS:
             self._bar_shown = self._clock()
             self._on_line(bar)
 
@@ -66,17 +53,17 @@ class NodeOutput:
         if rest := self._unfinished + self._decoder.decode(b"", final=True):
             self._take([rest])
         if self._ending:
-            return Exit(code, **self._ending)
+            return dataclasses.replace(self._ending, code=code)
         traceback = self._last_traceback() if code > 0 else []
-        # The exception is the first line that is not indented under the heading.
+        # For display only: the exception is the first line that is not indented under the heading.
         raised = next((line for line in traceback[1:] if not line.startswith(" ")), "")
-        misconfigured = code == BAD_USAGE or any(map(_NOT_RETRIED.match, traceback))
+        misconfigured = code == BAD_USAGE or (code > 0 and self._died_misconfigured)
         return Exit(code, raised, misconfigured=misconfigured, traceback="\n".join(traceback))
 
     def _take(self, lines: list[str]) -> None:
         kept = []
         for line in lines:
-            text, mark, report = line.partition(_REPORT_MARK)
+            text, mark, report = line.partition(REPORT_MARK)
             if text or not mark:
                 kept.append(text)
             if mark:
@@ -97,7 +84,9 @@ class NodeOutput:
                 case {"listening": str(address)}:
                     self._on_listening(address)
                 case {"ending": dict(ending)}:
-                    self._ending = ending
+                    self._ending = json_form(Exit).validate_python(ending)
+                case {"misconfigured": True}:
+                    self._died_misconfigured = True
 
     def _last_traceback(self) -> list[str]:
         tail = list(self._tail)

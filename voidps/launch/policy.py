@@ -1,6 +1,6 @@
 """Who is restarted, when to give up, and what the master is told. Events in, actions out.
 
-- The master decides how the job ended. The launcher can only make that verdict worse.
+- The master decides how the job ended. The launcher can only make that worse.
 - A crashed master comes back alone, and the others rejoin it.
 - A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
 - A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
@@ -10,10 +10,13 @@
 
 import enum
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from voidps.config import VoidConfiguration
-from voidps.launch.nodes import BAD_USAGE, EXIT_CODES, MASTER, Exit, Node, Outcome, Urgency
+from voidps.launch.endings import Exit, JobEnding
+from voidps.launch.nodes import MASTER, NodeName, Urgency
+from voidps.node import NodeState, Outcome
 
 CHECKPOINT_SECONDS = 120.0  # for the master, once it has been asked to end the job
 FAREWELL_SECONDS = 2.0  # for the others to end by themselves, once the master has
@@ -21,13 +24,13 @@ FAREWELL_SECONDS = 2.0  # for the others to end by themselves, once the master h
 
 @dataclass(frozen=True)
 class Start:
-    node: Node
+    node: NodeName
     resume: bool = False
 
 
 @dataclass(frozen=True)
 class Stop:
-    node: Node
+    node: NodeName
     urgency: Urgency
 
 
@@ -52,18 +55,7 @@ Notice = TellExit | TellFailure
 Action = Start | Stop | Notice | Say
 
 
-@dataclass(frozen=True)
-class Verdict:
-    outcome: Outcome
-    reason: str = ""
-    misconfigured: bool = False
-
-    @property
-    def exit_code(self) -> int:
-        return BAD_USAGE if self.misconfigured else EXIT_CODES[self.outcome]
-
-
-class _Phase(enum.Enum):
+class _Stage(enum.Enum):
     STARTING = "waiting for the master's address"
     RUNNING = "supervising"
     REWINDING = "stopping every node, to start again from the checkpoint"
@@ -76,84 +68,84 @@ class RestartPolicy:
     ) -> None:
         """Unless we hold the master's port, others wait for it: it may be some other job's."""
         self._holds_port = holds_port
-        self._others = [Node("shard", index) for index in range(config.shards)]
-        self._others += [Node("worker", rank) for rank in range(config.workers)]
+        self._others = [NodeName("shard", index) for index in range(config.shards)]
+        self._others += [NodeName("worker", rank) for rank in range(config.workers)]
         self._max_restarts = config.max_restarts
         self._patience = config.connect_timeout
         self._resume = resume
         self._last_act = "writing a checkpoint" if config.output else "stopping the nodes"
-        self._phase = _Phase.STARTING
-        self._running: set[Node] = set()
-        self._crashed: dict[Node, Exit] = {}  # workers that wait for the master's word
-        self._last_training: dict[Node, float] = {}
-        self._spared: set[Node] = set()  # scripts that may evaluate for as long as they like
+        self._stage = _Stage.STARTING
+        self._running: set[NodeName] = set()
+        self._crashed: dict[NodeName, Exit] = {}  # workers that wait for the master's word
+        self._last_training: dict[NodeName, float] = {}
+        self._spared: set[NodeName] = set()  # scripts that may evaluate for as long as they like
         self._notices: list[Notice] = []  # what a restarted master has to hear again
-        self._verdict: Verdict | None = None
-        self.restarts: Counter[Node] = Counter()
-        self.failures: dict[Node, Exit] = {}  # nodes that failed for good, in order
+        self._ending: JobEnding | None = None
+        self.restarts: Counter[NodeName] = Counter()
+        self.failures: dict[NodeName, Exit] = {}  # nodes that failed for good, in order
         self.interrupted = False
         self.deadline: float | None = None
 
     @property
-    def verdict(self) -> Verdict | None:
+    def ending(self) -> JobEnding | None:
         """How the job ended, once no node is left."""
-        if self._running or self._verdict is None:
+        if self._running or self._ending is None:
             return None
         if self.interrupted:
-            return Verdict("interrupted")
-        if self._verdict.outcome == "finished" and self.failures:
+            return JobEnding(Outcome.INTERRUPTED)
+        if self._ending.outcome is Outcome.FINISHED and self.failures:
             node, ending = next(iter(self.failures.items()))
-            return Verdict("failed", f"{node} failed: {ending}")
-        return self._verdict
+            return JobEnding(Outcome.FAILED, f"{node} failed: {ending}")
+        return self._ending
 
     def begin(self) -> list[Action]:
-        self._phase = _Phase.STARTING
+        self._stage = _Stage.STARTING
         return [self._start(MASTER), *(self._start_others() if self._holds_port else ())]
 
     def master_listening(self, now: float) -> list[Action]:
         self._last_training = dict.fromkeys(self._last_training, now)
-        return self._start_others() if self._phase is _Phase.STARTING else list(self._notices)
+        return self._start_others() if self._stage is _Stage.STARTING else list(self._notices)
 
     def master_heard(self, notice: TellExit, job_over: bool) -> list[Action]:
-        node = Node("worker", notice.rank)
+        node = NodeName("worker", notice.rank)
         if notice not in self._notices or not notice.restarting:
             return []
         self._notices.remove(notice)
         ending = self._crashed.pop(node)
-        if job_over or self._phase is not _Phase.RUNNING:
+        if job_over or self._stage is not _Stage.RUNNING:
             self.failures[node] = ending
             return []
         return [self._announce_restart(node, ending, "it"), self._start(node)]
 
-    def workers_seen(self, states: dict[int, str], now: float) -> list[Action]:
+    def workers_seen(self, states: Mapping[int, NodeState | None], now: float) -> list[Action]:
         """The master's view. A lost worker that never joined in this life is only starting up."""
         actions = []
         for rank, state in states.items():
-            node = Node("worker", rank)
-            if state == "training" and node in self._running:
+            node = NodeName("worker", rank)
+            if state is NodeState.TRAINING and node in self._running:
                 self._last_training[node] = now
-            elif state != "lost":
+            elif state is not NodeState.LOST:
                 self._last_training.pop(node, None)
             elif now - self._last_training.get(node, now) > self._patience:
                 del self._last_training[node]
                 actions += self.silent(node)
         return actions
 
-    def silent(self, node: Node) -> list[Action]:
+    def silent(self, node: NodeName) -> list[Action]:
         """The job would wait for a frozen process for ever. A dead one can be restarted."""
         if node not in self._running:
             return []
         said = Say(f"{node} has been silent for over {self._patience:g} s; killing it")
         return [said, Stop(node, Urgency.KILL)]
 
-    def exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
+    def exited(self, node: NodeName, ending: Exit, now: float) -> list[Action]:
         self._running.discard(node)
         self._last_training.pop(node, None)
-        if self._phase is _Phase.REWINDING:
+        if self._stage is _Stage.REWINDING:
             return [] if self._running else self.begin()
         if node == MASTER:
             return self._master_exited(ending, now)
-        if self._phase is _Phase.ENDING:
+        if self._stage is _Stage.ENDING:
             if node.role == "worker" and ending.code != 0:
                 self.failures[node] = ending
             return []
@@ -164,10 +156,10 @@ class RestartPolicy:
     def interrupt(self, now: float) -> list[Action]:
         if self.interrupted:
             return [*self._stop_all(Urgency.KILL)]
-        rewinding = self._phase is _Phase.REWINDING
+        rewinding = self._stage is _Stage.REWINDING
         self.interrupted = True
-        self._verdict = Verdict("interrupted")
-        self._phase = _Phase.ENDING
+        self._ending = JobEnding(Outcome.INTERRUPTED)
+        self._stage = _Stage.ENDING
         if rewinding or MASTER not in self._running:
             return [*self._stop_all(Urgency.INSIST)]
         self.deadline = now + CHECKPOINT_SECONDS
@@ -180,33 +172,36 @@ class RestartPolicy:
         return [stop for stop in stops if stop.node not in self._spared]
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
-        if "lost_shard" in ending.summary and self._phase is _Phase.RUNNING:
-            shard = Node("shard", ending.summary["lost_shard"])  # frozen or cut off
+        summary = ending.summary
+        if summary and summary.lost_shard is not None and self._stage is _Stage.RUNNING:
+            shard = NodeName("shard", summary.lost_shard)  # frozen or cut off
             if self._may_restart(shard, ending):
                 return self._rewind(shard, ending)
         if ending.outcome is not None:
-            verdict = Verdict(ending.outcome, ending.cause, ending.misconfigured)
-        elif self._phase is not _Phase.ENDING and self._may_restart(MASTER, ending):
-            self._resume = self._resume or self._phase is _Phase.RUNNING
+            end = JobEnding(ending.outcome, ending.cause, ending.misconfigured)
+        elif self._stage is not _Stage.ENDING and self._may_restart(MASTER, ending):
+            self._resume = self._resume or self._stage is _Stage.RUNNING
             return [self._announce_restart(MASTER, ending, "it"), self._start(MASTER)]
         else:
-            verdict = Verdict("failed", self._give_up(MASTER, ending))
-        self._verdict = self._verdict or verdict
-        self._phase = _Phase.ENDING
+            end = JobEnding(Outcome.FAILED, self._give_up(MASTER, ending))
+        self._ending = self._ending or end
+        self._stage = _Stage.ENDING
         self.failures |= self._crashed
-        if self._verdict.outcome == "finished":
+        if self._ending.outcome is Outcome.FINISHED:
             self._spared = {node for node in self._others if node.role == "worker"}
-        elif self._verdict.outcome == "failed":
-            rows = ending.summary.get("workers", ())
-            self._spared = {Node("worker", r["rank"]) for r in rows if r["state"] == "finished"}
+        elif self._ending.outcome is Outcome.FAILED:
+            rows = summary.status.workers if summary and summary.status else []
+            finished = (row.rank or 0 for row in rows if row.state is NodeState.FINISHED)
+            self._spared = {NodeName("worker", rank) for rank in finished}
         # The workers of an interrupted master do not end: they would wait for it to come back.
-        self.deadline = now + (0 if self._verdict.outcome == "interrupted" else FAREWELL_SECONDS)
+        is_interrupted = self._ending.outcome is Outcome.INTERRUPTED
+        self.deadline = now + (0 if is_interrupted else FAREWELL_SECONDS)
         return []
 
-    def _shard_exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
-        if ending.outcome == "finished":
+    def _shard_exited(self, node: NodeName, ending: Exit, now: float) -> list[Action]:
+        if ending.outcome is Outcome.FINISHED:
             return []
-        if ending.outcome == "failed" and not ending.misconfigured:
+        if ending.outcome is Outcome.FAILED and not ending.misconfigured:
             # Most likely the master has failed the job already, and its reason stands.
             return self._tell(TellFailure(f"{node} failed: {ending}"))
         if not self._may_restart(node, ending):
@@ -214,20 +209,20 @@ class RestartPolicy:
         return self._rewind(node, ending)
 
     def _fail_job(self, reason: str, misconfigured: bool, now: float) -> list[Action]:
-        self._verdict = Verdict("failed", reason, misconfigured)
-        self._phase = _Phase.ENDING
+        self._ending = JobEnding(Outcome.FAILED, reason, misconfigured)
+        self._stage = _Stage.ENDING
         self.deadline = now + CHECKPOINT_SECONDS
         return self._tell(TellFailure(reason))
 
-    def _rewind(self, shard: Node, ending: Exit) -> list[Action]:
-        self._phase, self._resume = _Phase.REWINDING, True
+    def _rewind(self, shard: NodeName, ending: Exit) -> list[Action]:
+        self._stage, self._resume = _Stage.REWINDING, True
         self._crashed.clear()
         self._notices.clear()
         self.failures.clear()
         said = self._announce_restart(shard, ending, "every node from the last checkpoint")
         return [said, *self._stop_all(Urgency.KILL)] if self._running else [said, *self.begin()]
 
-    def _worker_exited(self, node: Node, ending: Exit, now: float) -> list[Action]:
+    def _worker_exited(self, node: NodeName, ending: Exit, now: float) -> list[Action]:
         if ending.code == 0:
             return self._tell(TellExit(node.rank, 0))
         if ending.misconfigured and ending.outcome is not None:
@@ -237,26 +232,26 @@ class RestartPolicy:
             return self._tell(TellExit(node.rank, ending.code, restarting=True))
         return [Say(self._give_up(node, ending)), *self._tell(TellExit(node.rank, ending.code))]
 
-    def _may_restart(self, node: Node, ending: Exit) -> bool:
+    def _may_restart(self, node: NodeName, ending: Exit) -> bool:
         return not ending.misconfigured and self.restarts[node] < self._max_restarts
 
-    def _announce_restart(self, node: Node, ending: Exit, whom: str) -> Say:
+    def _announce_restart(self, node: NodeName, ending: Exit, whom: str) -> Say:
         self.restarts[node] += 1
         count = f"{self.restarts[node]} of {self._max_restarts}"
         return Say(f"{node} died ({ending}); restarting {whom} ({count})")
 
-    def _give_up(self, node: Node, ending: Exit) -> str:
+    def _give_up(self, node: NodeName, ending: Exit) -> str:
         self.failures[node] = ending
         count = self.restarts[node]
         after = f" after {count} restart{'s' * (count > 1)}" if count else ""
         return f"{node} failed{after}: {ending}"
 
-    def _start(self, node: Node) -> Start:
+    def _start(self, node: NodeName) -> Start:
         self._running.add(node)
         return Start(node, self._resume and node.role != "worker")
 
     def _start_others(self) -> list[Action]:
-        self._phase = _Phase.RUNNING
+        self._stage = _Stage.RUNNING
         return [self._start(node) for node in self._others]
 
     def _tell(self, notice: Notice) -> list[Action]:

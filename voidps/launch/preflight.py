@@ -5,7 +5,7 @@ import os
 from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
 from voidps.node import TrainerProvider
-from voidps.node.handshake import may_go_public
+from voidps.node.roles.handshake import may_go_public
 
 
 def check_job(config: VoidConfiguration, *, gets_secret: bool = False) -> TrainerProvider:

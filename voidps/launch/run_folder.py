@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from voidps.config import VoidConfiguration
-from voidps.launch.nodes import Node
-from voidps.launch.policy import Verdict
-from voidps.node.output import RUN, SUMMARY, archive_earlier_run, write_atomically
+from voidps.launch.endings import JobEnding
+from voidps.launch.nodes import NodeName
+from voidps.node import Outcome, Summary
+from voidps.node.storage.output import RUN, SUMMARY, archive_earlier_run, write_atomically
 
 
 @contextlib.contextmanager
@@ -47,22 +47,23 @@ def _lock(config: VoidConfiguration, folder: int) -> None:
         pass  # some network file systems have no locks
 
 
-def log_path(config: VoidConfiguration, node: Node) -> Path | None:
+def log_path(config: VoidConfiguration, node: NodeName) -> Path | None:
     if config.output is None:
         return None
     return config.output / "logs" / f"{str(node).replace(' ', '-')}.log"
 
 
 def settle_summary(
-    config: VoidConfiguration, written: dict[str, Any], verdict: Verdict
-) -> dict[str, Any]:
+    config: VoidConfiguration, written: Summary | None, ending: JobEnding
+) -> Summary:
     """The master's summary, corrected for what it could not know, such as its own death."""
-    if written and verdict.outcome == "interrupted":
+    if written and ending.outcome is Outcome.INTERRUPTED:
         return written  # the job may have ended before the interrupt reached it
-    ending = {"outcome": verdict.outcome, "reason": verdict.reason or None}
-    summary = (written or {"updates": None, "identical": None, "workers": []}) | ending
+    summary = written.model_copy() if written else Summary(outcome=ending.outcome)
+    summary.outcome, summary.reason = ending.outcome, ending.reason or None
     # If a misconfigured master never began, the summary in the folder is an earlier run's.
-    if summary != written and config.output is not None and (written or not verdict.misconfigured):
+    if summary != written and config.output is not None and (written or not ending.misconfigured):
+        text = json.dumps(summary.as_dict(), indent=2)
         with contextlib.suppress(OSError):
-            write_atomically(config.output / SUMMARY, json.dumps(summary, indent=2) + "\n")
+            write_atomically(config.output / SUMMARY, text + "\n")
     return summary

@@ -9,10 +9,11 @@ import signal
 from voidps.config import VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, VoidError
 from voidps.launch import nodes
-from voidps.launch.child import Child
+from voidps.launch.backends.child import Child
+from voidps.launch.endings import BAD_USAGE, EXIT_CODES, Exit
 from voidps.launch.master_link import dialling_quietly
-from voidps.launch.nodes import Exit, Urgency
-from voidps.node import JobControl
+from voidps.launch.nodes import Urgency
+from voidps.node import JobControl, Outcome
 
 # After a job that ended well the master is gone, so this is how long the command lingers.
 _NOTICE_SECONDS = 2.0
@@ -44,14 +45,14 @@ async def run_script(config: VoidConfiguration) -> Exit:
         probe.result()
     if signals:
         # Taking a machine away is no failure of the job.
-        return Exit(nodes.EXIT_CODES["interrupted"], outcome="interrupted")
+        return Exit(EXIT_CODES[Outcome.INTERRUPTED], outcome=Outcome.INTERRUPTED)
     with contextlib.suppress(VoidError), dialling_quietly():
         async with JobControl(config.replace(connect_timeout=_NOTICE_SECONDS)) as job:
             await job.script_exited(None, code, token=config.launch_token)
     if code == 0:
-        return Exit(0, outcome="finished")
-    ours = code if code == nodes.BAD_USAGE else nodes.EXIT_CODES["failed"]
-    return Exit(ours, f"the script failed: {Exit(code)}", "failed")
+        return Exit(0, outcome=Outcome.FINISHED)
+    ours = code if code == BAD_USAGE else EXIT_CODES[Outcome.FAILED]
+    return Exit(ours, f"the script failed: {Exit(code)}", Outcome.FAILED)
 
 
 async def _stop_if_refused(config: VoidConfiguration, child: Child) -> None:

@@ -3,46 +3,48 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from typing import Protocol
 
 from voidps.config import Address, VoidConfiguration
 from voidps.launch import policy
-from voidps.launch.backend import Backend, NodeProcess
+from voidps.launch.backends.backend import Backend, NodeProcess
+from voidps.launch.endings import JobEnding
 from voidps.launch.master_link import MasterLink
-from voidps.launch.nodes import MASTER, Node
+from voidps.launch.nodes import MASTER, NodeName
 from voidps.launch.output import NodeOutput
 from voidps.launch.run_folder import log_path
+from voidps.node import JobStatus, Summary
 
 
-class Observer(Protocol):
+class JobView(Protocol):
     """Whoever shows the job to the user. All text may come from peers."""
 
-    def output(self, node: Node, line: str) -> None: ...
+    def output(self, node: NodeName, line: str) -> None: ...
 
     def notice(self, message: str) -> None: ...
 
-    def status(self, status: dict[str, Any]) -> None: ...
+    def status(self, status: JobStatus) -> None: ...
 
 
 class Supervisor:
     def __init__(
-        self, config: VoidConfiguration, backend: Backend, observer: Observer, resume: bool
+        self, config: VoidConfiguration, backend: Backend, view: JobView, resume: bool
     ) -> None:
         self.policy = policy.RestartPolicy(config, resume, holds_port=backend.holds_port)
-        self.summary: dict[str, Any] = {}  # from the last master, if it lived to write one
+        self.summary: Summary | None = None  # from the last master, if it lived to write one
         self._config = config
         self._backend = backend
-        self._observer = observer
-        self._processes: dict[Node, NodeProcess] = {}
+        self._view = view
+        self._processes: dict[NodeName, NodeProcess] = {}
         self._link: tuple[MasterLink, asyncio.Task[None]] | None = None
         self._tasks = asyncio.TaskGroup()
         # Each event is a call into the policy, made when its turn comes.
         self._events: asyncio.Queue[Callable[[], list[policy.Action]]] = asyncio.Queue()
         self._events.put_nowait(self.policy.begin)
 
-    async def run(self) -> policy.Verdict:
+    async def run(self) -> JobEnding:
         async with self._tasks:
-            while (verdict := self.policy.verdict) is None:
+            while (ending := self.policy.ending) is None:
                 try:
                     async with asyncio.timeout_at(self.policy.deadline):
                         event = await self._events.get()
@@ -50,7 +52,7 @@ class Supervisor:
                     event = self.policy.deadline_passed
                 for action in event():
                     self._perform(action)
-        return verdict
+        return ending
 
     def interrupt(self) -> None:
         self._events.put_nowait(lambda: self.policy.interrupt(_now()))
@@ -62,11 +64,11 @@ class Supervisor:
             case policy.Stop(node, urgency):
                 self._processes[node].stop(urgency)
             case policy.Say(text):
-                self._observer.notice(text)
+                self._view.notice(text)
             case _ if self._link is not None:
                 self._link[0].tell(action)
 
-    def _start(self, node: Node, resume: bool) -> Coroutine[None, None, None]:
+    def _start(self, node: NodeName, resume: bool) -> Coroutine[None, None, None]:
         config = self._config
         if node != MASTER:
             config = config.replace(rank=node.rank, bind=None, advertise=None)
@@ -78,7 +80,7 @@ class Supervisor:
         process = self._processes[node] = self._backend.process(node, config, resume, output.feed)
         return self._watch(node, process, output)
 
-    async def _watch(self, node: Node, process: NodeProcess, output: NodeOutput) -> None:
+    async def _watch(self, node: NodeName, process: NodeProcess, output: NodeOutput) -> None:
         ending = output.close(await process.run())
         if node == MASTER and self._link is not None:
             self.summary = ending.summary
@@ -86,14 +88,14 @@ class Supervisor:
             self._link = None
         self._events.put_nowait(lambda: self.policy.exited(node, ending, _now()))
 
-    def _show(self, node: Node, line: str) -> None:
+    def _show(self, node: NodeName, line: str) -> None:
         # Once interrupted, every script reports that the job went away. That stays in its log.
         if node == MASTER or not self.policy.interrupted:
-            self._observer.output(node, line)
+            self._view.output(node, line)
 
     def _master_listening(self, address: str) -> None:
         self._config = _with_port(self._config, Address.parse(address).port)
-        self._observer.notice(f"the master is at {self._config.master}")
+        self._view.notice(f"the master is at {self._config.master}")
         link = MasterLink(self._config, self._master_reported, self._master_heard)
         self._link = link, self._tasks.create_task(self._follow_master(link))
         self._events.put_nowait(lambda: self.policy.master_listening(_now()))
@@ -102,9 +104,9 @@ class Supervisor:
         await link.run()
         self._events.put_nowait(lambda: self.policy.silent(MASTER))
 
-    def _master_reported(self, status: dict[str, Any]) -> None:
-        self._observer.status(status)
-        states = {worker["rank"]: worker["state"] for worker in status["workers"]}
+    def _master_reported(self, status: JobStatus) -> None:
+        self._view.status(status)
+        states = {worker.rank or 0: worker.state for worker in status.workers}
         self._events.put_nowait(lambda: self.policy.workers_seen(states, _now()))
 
     def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:

@@ -1,7 +1,6 @@
-"""Waiting and cancelling, done once for the whole node."""
+"""Tasks, threads and cancelling, done once for the whole node."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -31,36 +30,11 @@ async def uninterrupted(work: Awaitable[_Result]) -> _Result:
     return future.result()
 
 
-class Pulse:
-    """Wakes those who wait for a condition, whenever it may have changed."""
-
-    def __init__(self) -> None:
-        self._waiters: list[asyncio.Future[None]] = []
-
-    def notify(self) -> None:
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-
-    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
-        """Wait for `condition()`. False if the time ran out first."""
-        if condition():
-            return True
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not condition():
-                    waiter = asyncio.get_running_loop().create_future()
-                    self._waiters = [*(w for w in self._waiters if not w.done()), waiter]
-                    await waiter
-        return bool(condition())
-
-
 class Background:
     """A node's tasks and threads. None outlives `close`."""
 
-    def __init__(self, on_error: Callable[[VoidError], None]) -> None:
-        self._on_error = on_error
+    def __init__(self, on_done: Callable[[BaseException | None], None]) -> None:
+        self._on_done = on_done
         self._tasks: dict[asyncio.Task[Any], None] = {}
         self._threads = ThreadPoolExecutor(3, thread_name_prefix="voidps")
         self._is_closed = False
@@ -93,8 +67,7 @@ class Background:
 
     def _reap(self, task: asyncio.Task[Any]) -> None:
         del self._tasks[task]
-        if not task.cancelled() and (error := task.exception()):
-            self._on_error(as_void_error(error, VoidError, "the node"))
+        self._on_done(None if task.cancelled() else task.exception())
 
 
 def as_void_error(error: BaseException, kind: type[VoidError], culprit: str) -> VoidError:

@@ -1,12 +1,12 @@
 """The line between a master and a launcher or `voidps status`: one question, one answer."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any, Self
+
+from pydantic import ValidationError
 
 from voidps.config import VoidConfiguration
 from voidps.errors import PeerLostError, ProtocolError
-from voidps.node import handshake
 from voidps.node.concurrency import uninterrupted
 from voidps.node.protocol import (
     NODE_MESSAGES,
@@ -15,35 +15,11 @@ from voidps.node.protocol import (
     ScriptExited,
     StatusRequest,
     StopJob,
-    Welcome,
 )
-from voidps.node.runtime import Runtime, link_settings
-from voidps.transport import Link, Transport, ZmqTransport
+from voidps.node.roles import handshake
+from voidps.node.status import JobStatus
+from voidps.transport import Transport, ZmqTransport
 from voidps.wire import MessageCodec, VoidMessage
-
-
-async def serve_control(
-    runtime: Runtime,
-    link: Link,
-    status: Callable[[], dict[str, Any]],
-    script_exited: Callable[[ScriptExited], Awaitable[None]],
-    stop: Callable[[StopJob], None],
-) -> None:
-    codec = runtime.codec
-    link.send(codec.encode(Welcome(runtime.me.id, runtime.run, None)))
-    while True:
-        answer = None
-        match message := codec.decode(await link.receive()):
-            case StatusRequest():
-                answer = status()
-            case ScriptExited():
-                await script_exited(message)
-            case StopJob():
-                stop(message)
-            case _:
-                raise ProtocolError(f"a launcher may not send {type(message).__name__}")
-        link.send(codec.encode(Reply(answer)))
-        await link.drain(runtime.config.buffer_bytes)
 
 
 class JobControl:
@@ -58,7 +34,7 @@ class JobControl:
     async def __aenter__(self) -> Self:
         config = self._config
         try:
-            await self._transport.open(link_settings(config))
+            await self._transport.open(handshake.link_settings(config))
             self._link = await handshake.dial(
                 self._transport, "the master", config.master, config.connect_timeout
             )
@@ -72,7 +48,14 @@ class JobControl:
         await uninterrupted(self._transport.close())
 
     async def status(self) -> dict[str, Any]:
+        """As `voidps status --json` prints it."""
         return dict(await self._ask(StatusRequest()))
+
+    async def typed_status(self) -> JobStatus:
+        try:
+            return JobStatus.model_validate(await self.status())
+        except ValidationError:
+            raise ProtocolError(f"{self._config.master} sent a malformed status") from None
 
     async def script_exited(
         self, rank: int | None, code: int, *, restarting: bool = False, token: str | None = None

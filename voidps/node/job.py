@@ -2,24 +2,44 @@
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from voidps.node.roles import Peer
+from voidps.node.peers import Peer
+
+
+class JobEvent(enum.Enum):
+    """What the master's drivers are told, each once and in this order."""
+
+    GATHERED = "gathered"
+    """All who belonged to the run are back, or have been given up on. At once in a new run."""
+    STARTED = "started"
+    """`workers` workers have joined."""
+    CLOSING = "closing"
+    """Nobody trains any more. The model and the last checkpoint are written next."""
+    ENDED = "ended"
+
+
+class Outcome(enum.StrEnum):
+    FINISHED = "finished"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
 
 
 class Phase(enum.IntEnum):
     """Where the master is with the job. It only moves forward, and skips nothing."""
 
-    PREPARING = enum.auto()
-    """Shards and drivers are starting, and workers are kept waiting."""
-    GATHERING = enum.auto()
-    """Workers may join. Those of an earlier master are expected back."""
-    WAITING = enum.auto()
-    """Fewer than `workers` workers have joined."""
+    PREPARING = enum.auto()  # shards and drivers start, and workers are kept waiting
+    GATHERING = enum.auto()  # workers may join; those of an earlier master are expected back
+    WAITING = enum.auto()  # for `workers` workers
     TRAINING = enum.auto()
     CLOSING = enum.auto()
     ENDED = enum.auto()
+
+    @property
+    def event(self) -> JobEvent | None:
+        """What drivers are told when this phase is entered."""
+        return list(JobEvent)[self - Phase.WAITING] if self.is_gathered else None
 
     @property
     def is_gathered(self) -> bool:
@@ -60,3 +80,8 @@ class Tally:
     model_bytes: int | None = None
     workers: Mapping[int, WorkerTally] = field(default_factory=dict)
     """On the master, by rank."""
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """Two drivers' tallies as one. Updates add up; of the rest, what `other` gives stands."""
+        given = {name: value for name, value in vars(other).items() if value not in (None, {})}
+        return replace(replace(self, **given), updates=self.updates + other.updates)

@@ -1,179 +1,189 @@
-"""Who holds which rank, when training starts, and when the job is over.
+"""The master's one record of who is in the job, and of the job's phase. It does no I/O.
 
-A *seat* is a rank. At most one linked process holds it, and a restarted worker takes it over.
-The job starts once, when `workers` seats have been taken. It is over when a worker has finished
-and none is still training or expected back.
+At most one linked process holds a rank, and a restarted worker takes it over. Training starts
+once, when `workers` ranks have been taken. It is over when a worker has finished and none is still
+training or expected back. Events only make the next phase due: the master enters it with `advance`,
+at the moment at which it tells its drivers.
 """
 
-import enum
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 from voidps.errors import HandshakeError, JobFinishedError
-
-
-class Standing(enum.Enum):
-    TRAINING = "training"
-    FINISHED = "finished"
-    LEFT = "left"
-    LOST = "lost"
-    FAILED = "failed"
+from voidps.node.job import Outcome, Phase
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.status import NodeState
 
 
 @dataclass
-class Seat:
-    rank: int
-    worker: str = ""
+class Participant:
+    """A node from one admission to the next. Its id is empty if its script never joined."""
+
+    peer: Peer
     launch_token: str | None = None
-    standing: Standing = Standing.LOST
+    greetings: dict[str, Any] = field(default_factory=dict)
+    is_returning: bool = False
+    state: NodeState = NodeState.LOST
     is_linked: bool = False
+    asked_to_stop: bool = False
     said_goodbye: bool = False
     exit_code: int | None = None
+
+    @property
+    def may_be_alive(self) -> bool:
+        """Even if it was lost: it may be the master that was cut off."""
+        return not self.said_goodbye and self.exit_code is None
 
 
 class Membership:
     def __init__(self, workers: int, failure_timeout: float, *, supervised: bool) -> None:
         """With `supervised`, a launcher will say of each rank below `workers` how it ended."""
-        self.seats: dict[int, Seat] = {}
-        self.is_started = False
-        self.is_closed = False
+        self.by_id: dict[str, Participant] = {}
+        """The linked nodes in the order of joining, and the last one to have left."""
+        self.by_rank: dict[int, Participant] = {}
+        self.phase = Phase.PREPARING
+        self.may_advance = True
+        self.run_phase = Phase.WAITING
+        """Where a new master would take over: WAITING, TRAINING, or ENDED while workers leave."""
+        self.outcome: Outcome | None = None
         self._workers = workers
-        self._failure_timeout = failure_timeout
+        self.failure_timeout = failure_timeout
         self._supervised = supervised
         self._awaited: set[int] = set()
         self._patience_ends = math.inf
-        self._is_gathered = True
 
-    def recover(self, seats: list[Seat], is_started: bool) -> None:
+    # Events
+
+    def recover(self, ranks: dict[int, Participant], awaited: set[int], run_phase: Phase) -> None:
         """Take over from an earlier master, and expect those back that had not left it."""
-        self.seats = {seat.rank: Seat(seat.rank, seat.worker, seat.launch_token) for seat in seats}
-        self.is_started = is_started
-        self._is_gathered = False
-        self._awaited = {seat.rank for seat in seats if seat.is_linked}
+        self.by_rank, self._awaited, self.run_phase = ranks, awaited, run_phase
 
-    def open(self, patience_ends: float) -> None:
-        """Workers can join from now on, so the wait for those that are expected begins."""
+    def expect_until(self, patience_ends: float) -> None:
         self._patience_ends = patience_ends
 
-    def recorded_seats(self) -> list[Seat]:
-        """For `recover`. One that was lost may be alive: it may be the master that was cut off."""
-        return [
-            replace(seat, is_linked=not seat.said_goodbye and seat.exit_code is None)
-            for seat in self.seats.values()
-        ]
+    def admit(self, joiner: Participant, now: float) -> None:
+        peer = joiner.peer
+        joiner.state, joiner.is_linked = NodeState.TRAINING, True
+        self.by_id.pop(peer.id, None)
+        self.by_id[peer.id] = joiner
+        if peer.role is not NodeRole.WORKER or peer.rank is None:
+            return
+        before, self.by_rank[peer.rank] = self.by_rank.get(peer.rank), joiner
+        self._awaited.discard(peer.rank)
+        if before is not None and before.peer.id == peer.id:
+            soon = now + self.failure_timeout
+            if self.phase.is_gathered:
+                # If one comes back, the fault may have been the master's, and others may follow.
+                lost = self.in_state(NodeState.LOST)
+                self._awaited |= {rank for rank in lost if lost[rank].exit_code is None}
+            self._patience_ends = soon if self.phase.is_gathered else min(soon, self._patience_ends)
+        self._review()
+
+    def finished(self, worker: Peer, stop: bool) -> None:
+        self.by_id[worker.id].state = NodeState.FINISHED
+        self.by_id[worker.id].asked_to_stop |= stop
+        self._review()
+
+    def departed(self, peer: Peer, now: float) -> Participant:
+        self.by_id = {id: each for id, each in self.by_id.items() if each.is_linked}
+        gone = self.by_id[peer.id]
+        gone.is_linked = False
+        if peer.trains and gone.state is NodeState.TRAINING:
+            gone.state = NodeState.LEFT if gone.said_goodbye else NodeState.LOST
+            if gone.launch_token and self.phase.is_gathered:
+                # Its launcher is about to say whether the script failed.
+                self._awaited.add(peer.rank or 0)
+                self._patience_ends = now + self.failure_timeout
+        self._review()
+        return gone
+
+    def script_exited(self, rank: int, code: int, *, restarting: bool) -> None:
+        worker = self.by_rank.setdefault(rank, Participant(Peer("", NodeRole.WORKER, rank)))
+        self._awaited.discard(rank)
+        worker.exit_code = code
+        ended = NodeState.FAILED if code else NodeState.FINISHED
+        worker.state = NodeState.LOST if restarting else ended
+        self._review()
+
+    def tick(self, now: float) -> None:
+        if now >= self._patience_ends:
+            self._awaited.clear()
+            self._review()
+
+    def advance(self) -> None:
+        self.phase = Phase(self.phase + 1)
+        if self.phase is Phase.ENDED:
+            self.run_phase = Phase.ENDED
+        self._review()
+
+    def all_have_left(self) -> None:
+        """Nobody comes for the final model any more, so a later master may train it further."""
+        self.run_phase = Phase.TRAINING
+
+    # Questions
 
     @property
     def deadline(self) -> float | None:
         return self._patience_ends if self._awaited else None
 
-    @property
-    def is_gathered(self) -> bool:
-        self._is_gathered |= not self._awaited
-        return self._is_gathered
+    def in_state(self, state: NodeState) -> dict[int, Participant]:
+        return {rank: each for rank, each in self.by_rank.items() if each.state is state}
 
-    @property
-    def is_over(self) -> bool:
-        seats = self.seats.values()
-        if self._awaited or not self.is_started:
-            return False
-        if self.is_closed:
-            return True
-        if any(seat.is_linked and seat.standing is Standing.TRAINING for seat in seats):
-            return False
-        if self._supervised:
-            return all(self._is_settled(rank) for rank in range(self._workers))
-        return any(seat.standing is Standing.FINISHED for seat in seats)
-
-    @property
-    def failed(self) -> list[Seat]:
-        return [seat for seat in self.seats.values() if seat.standing is Standing.FAILED]
-
-    def yet_to_leave(self, *, certain: bool) -> list[int]:
-        """Ranks that are linked, or were cut off and may yet come for the final model.
+    def yet_to_leave(self, *, certain: bool) -> list[Peer]:
+        """Workers that are linked, or were cut off and may yet come for the final model.
 
         They are `certain` to come, if a launcher would otherwise have said that they exited.
         """
 
-        def may_come(seat: Seat) -> bool:
-            if seat.said_goodbye or seat.exit_code is not None:
-                return False
-            is_watched = self._supervised and seat.rank < self._workers
-            return is_watched or (not certain and seat.standing is Standing.FINISHED)
+        def may_come(rank: int, worker: Participant) -> bool:
+            is_watched = self._supervised and rank < self._workers
+            is_likely = not certain and worker.state is NodeState.FINISHED
+            return worker.is_linked or (worker.may_be_alive and (is_watched or is_likely))
 
-        return [rank for rank, seat in self.seats.items() if seat.is_linked or may_come(seat)]
+        linked = [] if certain else [each.peer for each in self.by_id.values() if each.is_linked]
+        observers = [peer for peer in linked if peer.rank is None]
+        return [
+            each.peer for rank, each in self.by_rank.items() if may_come(rank, each)
+        ] + observers
 
-    def seat_of(self, worker: str) -> Seat | None:
-        return next((seat for seat in self.seats.values() if seat.worker == worker), None)
+    def launched_as(self, token: str | None) -> int | None:
+        ranks = self.by_rank.items() if token else ()
+        return next((rank for rank, each in ranks if each.launch_token == token), None)
 
-    def launched_as(self, launch_token: str | None) -> int | None:
-        seats = self.seats.values() if launch_token else ()
-        return next((seat.rank for seat in seats if seat.launch_token == launch_token), None)
-
-    def holder(self, rank: int) -> str | None:
-        seat = self.seats.get(rank)
-        return seat.worker if seat and seat.is_linked else None
+    def holder(self, rank: int) -> Participant | None:
+        worker = self.by_rank.get(rank)
+        return worker if worker and worker.is_linked else None
 
     def choose_rank(self, wanted: int | None) -> int:
         """The rank that a newcomer would get. Raises if it can have none."""
-        rank = next(filter(self._is_free, itertools.count())) if wanted is None else wanted
+        finished = self.in_state(NodeState.FINISHED)
+        free = (rank for rank in itertools.count() if not (rank in finished or self.holder(rank)))
+        rank = next(free) if wanted is None else wanted
         if self.holder(rank) is not None:
             raise HandshakeError(f"rank {rank} is taken by a live worker")
-        if self.is_closed and rank not in self.seats:
+        if max(self.phase, self.run_phase) >= Phase.CLOSING and rank not in self.by_rank:
             raise JobFinishedError(f"the job has finished, and rank {rank} took no part in it")
         return rank
 
-    def admit(self, worker: str, rank: int, launch_token: str | None, now: float) -> None:
-        before = self.seats.get(rank)
-        self.seats[rank] = Seat(rank, worker, launch_token, Standing.TRAINING, is_linked=True)
-        self._awaited.discard(rank)
-        if before is not None and before.worker == worker:
-            soon = now + self._failure_timeout
-            if self._is_gathered:
-                # If one comes back, the fault may have been the master's, and others may follow.
-                self._awaited |= {s.rank for s in self.seats.values() if self._may_return(s)}
-            self._patience_ends = soon if self._is_gathered else min(soon, self._patience_ends)
-        self._count()
+    def _review(self) -> None:
+        taken = [w for w in self.by_rank.values() if w.peer.id or w.state is not NodeState.LOST]
+        if len(taken) >= self._workers:
+            self.run_phase = max(self.run_phase, Phase.TRAINING)
+        self.may_advance = {
+            Phase.GATHERING: not self._awaited,
+            Phase.WAITING: self.run_phase.is_started,
+            Phase.TRAINING: not self._awaited and self._is_training_over(),
+            Phase.ENDED: False,
+        }.get(self.phase, True)
 
-    def finished(self, worker: str) -> None:
-        if seat := self.seat_of(worker):
-            seat.standing = Standing.FINISHED
-
-    def departed(self, worker: str, *, cleanly: bool, now: float) -> None:
-        if seat := self.seat_of(worker):
-            seat.is_linked, seat.said_goodbye = False, cleanly
-            if seat.standing is Standing.TRAINING:
-                seat.standing = Standing.LEFT if cleanly else Standing.LOST
-                if seat.launch_token and self._is_gathered:
-                    # Its launcher is about to say whether the script failed.
-                    self._awaited.add(seat.rank)
-                    self._patience_ends = now + self._failure_timeout
-
-    def script_exited(self, rank: int, code: int, *, restarting: bool) -> None:
-        seat = self.seats.setdefault(rank, Seat(rank))
-        self._awaited.discard(rank)
-        seat.exit_code = code
-        if restarting:
-            seat.standing = Standing.LOST
-        else:
-            seat.standing = Standing.FAILED if code else Standing.FINISHED
-        self._count()
-
-    def tick(self, now: float) -> None:
-        if now >= self._patience_ends:
-            self._awaited.clear()
-
-    def _count(self) -> None:
-        taken = [s for s in self.seats.values() if s.worker or s.standing is not Standing.LOST]
-        self.is_started |= len(taken) >= self._workers
-
-    def _may_return(self, seat: Seat) -> bool:
-        return seat.standing is Standing.LOST and seat.exit_code is None
-
-    def _is_settled(self, rank: int) -> bool:
-        seat = self.seats.get(rank)
-        return seat is not None and seat.standing in (Standing.FINISHED, Standing.FAILED)
-
-    def _is_free(self, rank: int) -> bool:
-        seat = self.seats.get(rank)
-        return seat is None or not (seat.is_linked or seat.standing is Standing.FINISHED)
+    def _is_training_over(self) -> bool:
+        if self.run_phase is Phase.ENDED:
+            return True
+        if self.in_state(NodeState.TRAINING):
+            return False
+        finished, failed = self.in_state(NodeState.FINISHED), self.in_state(NodeState.FAILED)
+        if self._supervised:
+            return all(rank in finished or rank in failed for rank in range(self._workers))
+        return bool(finished)

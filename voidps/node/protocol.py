@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from voidps import errors
-from voidps.node.roles import NodeRole
+from voidps.node.job import Outcome
+from voidps.node.peers import NodeRole
 from voidps.wire import Frame, TrainingMessage, VoidMessage
 
 _ERRORS = {
@@ -60,7 +61,7 @@ class Welcome(VoidMessage):
 
 
 @dataclass(frozen=True)
-class Refusal(VoidMessage):
+class JoinRefused(VoidMessage):
     fault: Fault
 
 
@@ -124,7 +125,7 @@ class Reply(VoidMessage):
 
 
 @dataclass(frozen=True)
-class Refused(VoidMessage):
+class MessageRefused(VoidMessage):
     """The link's message number `ordinal`, counted from 1 after the handshake, was refused."""
 
     ordinal: int
@@ -132,6 +133,11 @@ class Refused(VoidMessage):
 
 
 # Checkpoints
+
+
+@dataclass(frozen=True)
+class CheckpointWanted(VoidMessage):
+    """From the master to itself."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +176,7 @@ class Saved(VoidMessage):
 
 @dataclass(frozen=True)
 class Report(VoidMessage):
-    statistics: dict[str, Any]
+    status: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -185,7 +191,7 @@ class Goodbye(VoidMessage):
 
 @dataclass(frozen=True)
 class JobEnded(VoidMessage):
-    outcome: str
+    outcome: Outcome
     fault: Fault | None = None
     """Set if the job was cut short, so that there is no final model."""
 

@@ -9,18 +9,20 @@ from numpy.typing import ArrayLike
 
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError
-from voidps.node.base import Node
-from voidps.node.clipboard import Clipboard
 from voidps.node.concurrency import as_void_error, uninterrupted
-from voidps.node.driver import TrainingDriver
-from voidps.node.master import MasterNode
-from voidps.node.provider import TrainerProvider
-from voidps.node.roles import NodeRole, Peer
-from voidps.node.runtime import Runtime, link_settings
-from voidps.node.shard import ShardNode
-from voidps.node.storage import Array, Storage
-from voidps.node.vectors import AssignRequest, Row, StorageDriver, VectorRequest, rows_of
-from voidps.node.worker import WorkerNode
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.clipboard import Clipboard
+from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.driver import NodeClient, TrainingDriver
+from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.requests.vectors import AssignRequest, StorageDriver, VectorRequest, rows_of
+from voidps.node.roles.base import BaseRole
+from voidps.node.roles.handshake import link_settings
+from voidps.node.roles.master import MasterRole
+from voidps.node.roles.shard import ShardRole
+from voidps.node.roles.worker import WorkerRole
+from voidps.node.status import Summary
+from voidps.node.storage.arrays import Array, Row, Storage
 from voidps.transport import Transport, ZmqTransport
 from voidps.wire import Frame, TrainingMessage
 
@@ -58,9 +60,9 @@ class VoidParameterServer:
         self.transport = transport or ZmqTransport()
         self.storage = Storage()
         self.clipboard = Clipboard()
-        self._resume, self._supervised, self._observer = resume, supervised, observer
+        self._flags = resume, supervised, observer
         self._given: list[TrainingDriver] = []
-        self._started: Node | None = None
+        self._started: BaseRole | None = None
 
     def set_training_driver(self, driver: TrainingDriver) -> None:
         """Add a driver, before entering. It stands in for a configured one of the same type."""
@@ -74,16 +76,13 @@ class VoidParameterServer:
         provider = TrainerProvider.from_config(self.config, self._given)
         provider.register(StorageDriver())
         settings = link_settings(self.config)
-        rank = None if self._observer or self.role is NodeRole.MASTER else self.config.rank
-        me = Peer(self.transport.new_id(), self.role, rank)
-        runtime = Runtime(self.config, me, self.transport, provider, self.storage, self.clipboard)
-        node = self._started = self._build(runtime)
+        node = self._started = self._build(provider)
         try:
             await self.transport.open(settings)
             await node.start()
-            runtime.background.spawn(node.keep_time())
+            node.life.background.spawn(node.keep_time())
         except BaseException:
-            await uninterrupted(runtime.close())
+            await uninterrupted(node.close())
             raise
         return self
 
@@ -94,35 +93,40 @@ class VoidParameterServer:
         traceback: TracebackType | None = None,
     ) -> None:
         """Leave the job. A master that is left before the job's end interrupts it."""
-        node = self._node
+        node = self._role
         try:
-            if kind is None and not node.runtime.is_closed:
+            if kind is None and not node.life.is_closed:
                 await node.leave()
         finally:
-            await uninterrupted(node.runtime.close())
+            await uninterrupted(node.close())
 
     @property
     def provider(self) -> TrainerProvider:
-        return self._node.runtime.provider
+        return self._role.drivers.provider
 
     @property
     def address(self) -> str:
         """Where others find this master or shard, with the real port."""
-        return self._node.address or self.config.master
+        return self._role.address or self.config.master
 
     @property
     def rank(self) -> int | None:
-        return self._node.runtime.me.rank
+        return self._role.identity.me.rank
 
     @property
     def shard_index(self) -> int | None:
         """Which slice this node holds, if any. In a job without shards the master holds slice 0."""
-        return self._node.runtime.shard_index
+        return self._role.identity.shard_index
 
     @property
     def stats(self) -> dict[str, Any]:
         """This node's figures. The master's also hold the job's, as `voidps status` shows them."""
-        return self._node.statistics()
+        return self._role.stats()
+
+    @property
+    def summary(self) -> Summary | None:
+        """On the master, once the job has ended: what `finish` returns, as a type."""
+        return self._role.summary if isinstance(self._role, MasterRole) else None
 
     async def request(self, message: TrainingMessage | Frame) -> Any:
         """Have the shards train on a message, and return the reply; for a `Frame`, a list of them.
@@ -130,7 +134,7 @@ class VoidParameterServer:
         Requests may overlap, up to `buffer_bytes`. The message's arrays are free again once this
         returns. One that is cancelled, or fails with `PeerLostError`, may have been trained on.
         """
-        return await self._node.requests.ask(message)
+        return await self._role.requests.ask(message)
 
     async def get_vector(self, name: str, row: Row = None) -> Array:
         """A copy of a stored array, or of some of its rows, joined on the last axis."""
@@ -142,21 +146,21 @@ class VoidParameterServer:
 
     def report(self, **figures: SupportsFloat | str) -> None:
         """Publish figures, such as `loss=0.3`. The latest of each goes out once a second."""
-        merged = self._node.figures | {name: _figure(name, v) for name, v in figures.items()}
+        merged = self._role.figures | {name: _figure(name, v) for name, v in figures.items()}
         if len(merged) > MAX_FIGURES:
             raise ConfigurationError(f"a node can report at most {MAX_FIGURES} different figures")
-        self._node.figures = merged
+        self._role.figures = merged
 
     async def finish(self, stop: bool = False) -> dict[str, Any]:
         """Wait for the job's end; a worker first says that it is done.
 
         The master returns what summary.json holds, whatever the outcome; others just the outcome.
         """
-        return await self._node.finish(stop)
+        return await self._role.finish(stop)
 
     async def interrupt(self) -> None:
         """On the master or a shard: write a checkpoint, and stop the job so that it can resume."""
-        await self._node.interrupt()
+        await self._role.interrupt()
 
     async def run_worker(self) -> None:
         """Be a worker without a script: do the drivers' own work, and finish."""
@@ -171,23 +175,22 @@ class VoidParameterServer:
         for driver in self.provider.drivers:
             await self._run_program(driver.export)
 
-    async def _run_program(self, program: Callable[[Self], Awaitable[None]]) -> None:
+    async def _run_program(self, program: Callable[[NodeClient], Awaitable[None]]) -> None:
         try:
             await program(self)
         except Exception as error:
             raise as_void_error(error, DriverError, program.__qualname__)  # noqa: B904
 
-    def _build(self, runtime: Runtime) -> Node:
+    def _build(self, provider: TrainerProvider) -> BaseRole:
+        setup = NodeSetup(self.config, self.transport, self.storage, self.clipboard, *self._flags)
+        rank = None if setup.observer or self.role is NodeRole.MASTER else self.config.rank
+        me = Peer(self.transport.new_id(), self.role, rank)
         if self.role is NodeRole.MASTER:
-            return MasterNode(
-                runtime, self._export, resume=self._resume, supervised=self._supervised
-            )
-        if self.role is NodeRole.SHARD:
-            return ShardNode(runtime)
-        return WorkerNode(runtime, is_observer=self._observer)
+            return MasterRole(setup, provider, me, self._export)
+        return (ShardRole if self.role is NodeRole.SHARD else WorkerRole)(setup, provider, me)
 
     @property
-    def _node(self) -> Node:
+    def _role(self) -> BaseRole:
         if self._started is None:
             raise ConfigurationError("the node has not been entered yet: use `async with`")
         return self._started

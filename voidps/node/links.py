@@ -1,0 +1,116 @@
+"""A node's links to the peers that it has shaken hands with, and one reader for each."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+
+from voidps.errors import PeerLostError, ProtocolError, VoidError
+from voidps.node.concurrency import Background
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.protocol import MessageRefused
+from voidps.transport import Link
+from voidps.wire import MessageCodec, VoidMessage
+
+logger = logging.getLogger("voidps")
+
+_SECONDS_BETWEEN_YIELDS = 0.002
+_REFUSALS_LOGGED = 10
+
+
+@dataclass(eq=False)
+class Channel:
+    peer: Peer
+    link: Link
+    sent: int = 0
+    received: int = 0
+    reader: asyncio.Task[None] = field(init=False)
+
+
+class Links:
+    """Hands each peer's messages to `deliver` in order, and reads on only when that returns."""
+
+    def __init__(
+        self,
+        codec: MessageCodec,
+        background: Background,
+        budget: int,
+        deliver: Callable[[Peer, VoidMessage], Awaitable[None]],
+        on_lost: Callable[[Peer, PeerLostError], Awaitable[None]],
+    ) -> None:
+        self.channels: dict[str, Channel] = {}
+        self.refused = 0
+        self.codec = codec
+        self._background = background
+        self._budget = budget
+        self._deliver = deliver
+        self._on_lost = on_lost
+        self._closed_links_sent = 0
+        self._closed_links_received = 0
+
+    @property
+    def bytes_sent(self) -> int:
+        return self._closed_links_sent + sum(c.link.bytes_sent for c in self.channels.values())
+
+    @property
+    def bytes_received(self) -> int:
+        open_links = sum(channel.link.bytes_received for channel in self.channels.values())
+        return self._closed_links_received + open_links
+
+    def attach(self, peer: Peer, link: Link) -> None:
+        channel = self.channels[peer.id] = Channel(peer, link)
+        link.trust()
+        channel.reader = self._background.spawn(self._read(channel))
+
+    async def detach(self, peer_id: str, reason: str) -> None:
+        """End the link, and return once its last message and its loss have been dealt with."""
+        if channel := self.channels.get(peer_id):
+            channel.link.abort(reason)
+            await asyncio.wait([channel.reader])
+
+    def send(self, peer_ids: Iterable[str], message: VoidMessage) -> None:
+        """Queue `message` for those of the peers that are linked."""
+        frames = self.codec.encode(message)
+        for peer_id in peer_ids:
+            if channel := self.channels.get(peer_id):
+                channel.sent += 1
+                channel.link.send(frames)
+
+    def refuse(self, sender: object, error: VoidError) -> None:
+        self.refused += 1
+        if self.refused <= _REFUSALS_LOGGED:
+            logger.warning("from %s: %s", sender, error)
+
+    async def _read(self, channel: Channel) -> None:
+        loop = asyncio.get_running_loop()
+        link, next_yield = channel.link, 0.0
+        # Only clients are made to wait: two shards that waited for each other would deadlock.
+        is_client = channel.peer.role is NodeRole.WORKER
+        while True:
+            if is_client and link.queued_bytes > self._budget:
+                await link.drain(self._budget)
+            try:
+                # In a deque, so that this frame holds no reference while the next one arrives.
+                arrived = deque([await link.receive()])
+            except PeerLostError as error:
+                lost = PeerLostError(f"lost {channel.peer}: {error}")
+                break
+            await self._handle(channel, arrived.pop())
+            if loop.time() > next_yield:
+                await asyncio.sleep(0)
+                next_yield = loop.time() + _SECONDS_BETWEEN_YIELDS
+        try:
+            await self._on_lost(channel.peer, lost)
+        finally:
+            self._closed_links_sent += link.bytes_sent
+            self._closed_links_received += link.bytes_received
+            del self.channels[channel.peer.id]
+
+    async def _handle(self, channel: Channel, frames: list[memoryview]) -> None:
+        channel.received += 1
+        try:
+            await self._deliver(channel.peer, self.codec.decode(frames))
+        except ProtocolError as error:
+            self.refuse(channel.peer, error)
+            self.send([channel.peer.id], MessageRefused(channel.received, str(error)))

@@ -1,0 +1,130 @@
+"""What the master, a shard and a worker have and do alike."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+from voidps.errors import DriverError
+from voidps.node.concurrency import as_void_error, now
+from voidps.node.job import Tally
+from voidps.node.lifecycle import Lifecycle
+from voidps.node.membership import Membership
+from voidps.node.peers import Identity, NodeRole, Peer
+from voidps.node.plugin.context import DriverContext, NodeSetup
+from voidps.node.plugin.driver import TrainingDriver
+from voidps.node.plugin.hooks import Drivers
+from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.protocol import NODE_MESSAGES
+from voidps.node.requests.client import Requests
+from voidps.node.requests.tasks import Tasks
+from voidps.node.roles.checkpointing import SavedState
+from voidps.node.router import Router
+from voidps.node.status import NodeStatus
+from voidps.wire import MessageCodec
+
+REPORT_SECONDS = 1.0
+
+
+class BaseRole(ABC):
+    """Builds the node's parts, and gives each only those others that it needs."""
+
+    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
+        config = self.config = setup.config
+        self.setup = setup
+        self.address = ""
+        self.figures: dict[str, float | str] = {}
+        identity = self.identity = Identity(me, config.shards)
+        life = self.life = Lifecycle()
+        drivers = self.drivers = Drivers(provider, life)
+        codec = MessageCodec([*NODE_MESSAGES, *provider.message_types])
+        router = self.router = Router(identity, life, drivers, codec, config.buffer_bytes)
+        self.tasks = Tasks(setup, identity, router, drivers)
+        self.requests = Requests(config, identity, life, router, provider, self.reach)
+        self.state = SavedState(setup, identity, life.background, router, drivers, self.tasks)
+        self.membership = Membership(
+            config.workers, config.failure_timeout, supervised=setup.supervised
+        )  # it stays empty on all but the master
+
+    @abstractmethod
+    async def start(self) -> None: ...
+
+    @abstractmethod
+    async def reach(self, shard: int) -> Peer:
+        """The node that holds a slice, once there is a link to it."""
+
+    @abstractmethod
+    async def finish(self, stop: bool) -> dict[str, Any]: ...
+
+    @abstractmethod
+    async def interrupt(self) -> None: ...
+
+    @abstractmethod
+    async def leave(self) -> None:
+        """Go in good order, before the links are closed."""
+
+    @abstractmethod
+    async def each_second(self) -> None: ...
+
+    async def close(self) -> None:
+        try:
+            await self.life.close()
+        finally:
+            await self.setup.transport.close()
+
+    def stats(self) -> dict[str, Any]:
+        return self.own_status(*self.drivers.figures()).model_dump(exclude_unset=True)
+
+    def own_status(self, tally: Tally, statistics: dict[str, Any]) -> NodeStatus:
+        me, links, trained = self.identity.me, self.router.links, self.tasks.trained
+        steps = self.requests.answered if self.identity.shard_index is None else trained
+        status = NodeStatus(
+            rank=me.rank,
+            role=me.role.value,
+            # The master counts a shard's steps as updates, so they are not a driver's to change.
+            steps=steps if tally.steps is None or me.role is NodeRole.SHARD else tally.steps,
+            bytes_sent=links.bytes_sent,
+            bytes_received=links.bytes_received,
+            refused=links.refused + self.setup.transport.refused,
+            figures=self.figures,
+        )
+        if self.drivers.running:
+            status.updates = tally.updates + trained
+        if me.trains:
+            status.compare_with_dense(tally.model_bytes)
+        extra = {key: statistics[key] for key in statistics if key not in NodeStatus.model_fields}
+        return status.model_copy(update=extra)
+
+    async def start_drivers(self, checkpoint_number: int | None = None) -> None:
+        async with self.router.hook_lock:
+            checkpoint = await self.state.restore_storage(checkpoint_number)
+            for driver in self.drivers.provider.drivers:
+                if not driver.runs_on(self.identity.me.role, self.identity.shard_index is not None):
+                    continue
+                name = type(driver).__name__
+                try:
+                    parts = (self.identity, self.life, self.router, self.membership, self.tasks)
+                    on_timer = partial(self._on_timer, driver)
+                    driver.context = DriverContext(self.setup, *parts, name, on_timer)
+                    await driver.init(driver.context)
+                    if checkpoint is not None:
+                        await self.state.restore_driver(driver, checkpoint)
+                except Exception as error:
+                    raise as_void_error(error, DriverError, f"starting {name}")  # noqa: B904
+                self.drivers.running.append(driver)
+                for peer in list(self.router.peers.values()):
+                    await driver.peer_joined(peer)
+
+    async def keep_time(self) -> None:
+        expiring = None
+        while self.life.failure is None:
+            await asyncio.sleep(REPORT_SECONDS)
+            self.requests.warn_of_slow_shards(now())
+            # In a task of its own, so that a long hook does not keep the reports from going out.
+            if self.identity.shard_index is not None and (expiring is None or expiring.done()):
+                expiring = self.life.background.spawn(self.tasks.expire())
+            await self.each_second()
+
+    async def _on_timer(self, driver: TrainingDriver) -> None:
+        async with self.router.hook_lock:
+            await self.drivers.call(driver, "on_timer")

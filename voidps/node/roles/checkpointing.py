@@ -1,0 +1,280 @@
+"""Cutting a checkpoint that is consistent across shards, and going on from one.
+
+The master has every shard pause: start no new request, and say when those that it leads are done.
+Then nothing is in flight anywhere, and all capture their state. They proceed only when all have,
+because a request started by one would reach the others. The disk is waited for after that.
+"""
+
+import asyncio
+import json
+import logging
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from voidps.errors import ConfigurationError
+from voidps.node.concurrency import Background
+from voidps.node.lifecycle import Lifecycle
+from voidps.node.peers import Identity, NodeRole, Peer
+from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.driver import TrainingDriver
+from voidps.node.plugin.hooks import Drivers
+from voidps.node.protocol import Captured, CheckpointWanted, Pause, Paused, Proceed, Save, Saved
+from voidps.node.requests.tasks import Tasks
+from voidps.node.router import Router
+from voidps.node.storage.arrays import Array
+from voidps.node.storage.checkpoint_files import Checkpoint, CheckpointFiles
+from voidps.node.storage.tensor_file import TensorWriter
+from voidps.wire import VoidMessage
+
+logger = logging.getLogger("voidps")
+
+KEPT = 3
+MAX_COPIED_BYTES = 16 << 20
+"""Larger state is not copied first: hooks wait while it goes to the operating system's cache."""
+
+
+class SavedState:
+    """One node's storage and drivers, to and from its checkpoint file."""
+
+    def __init__(
+        self,
+        setup: NodeSetup,
+        identity: Identity,
+        background: Background,
+        router: Router,
+        drivers: Drivers,
+        tasks: Tasks,
+    ) -> None:
+        self.damaged: list[int] = []
+        """These are never pruned: the fault may pass, and they may be all that is left of a run."""
+        self._config, self._storage, self._identity = setup.config, setup.storage, identity
+        self._background, self._hook_lock = background, router.hook_lock
+        self._drivers, self._tasks = drivers, tasks
+
+    @property
+    def files(self) -> CheckpointFiles | None:
+        if self._config.output is None:
+            return None
+        me = self._identity.me
+        name = "master" if me.role is NodeRole.MASTER else f"shard-{me.rank}"
+        return CheckpointFiles(self._config.output, self._identity.run, name)
+
+    async def sound_numbers(self) -> list[int]:
+        offload, files = self._background.offload, self.files
+        if files is None:
+            return []
+        committed = await offload(files.committed_numbers)
+        self.damaged = [number for number in committed if not await offload(files.is_sound, number)]
+        return [number for number in committed if number not in self.damaged]
+
+    async def restore_storage(self, number: int | None) -> Checkpoint | None:
+        if number is None or self.files is None:
+            return None
+        checkpoint = await self._background.offload(self.files.open, number)
+        if checkpoint.data["shards"] != self._config.shards:
+            raise self._config.error_at(
+                "shards", cause=f"must stay {checkpoint.data['shards']} for the run to be resumed"
+            )
+        self._storage.restore(_under("storage/", checkpoint), checkpoint.data["unexported"])
+        self._tasks.trained = checkpoint.data["trained"]
+        return checkpoint
+
+    async def restore_driver(self, driver: TrainingDriver, checkpoint: Checkpoint) -> None:
+        name, saved = type(driver).__name__, checkpoint.data["drivers"]
+        if name not in saved:
+            raise ConfigurationError(f"the checkpoint is of {sorted(saved)}, and lacks {name}")
+        tensors = _under(f"drivers/{name}/", checkpoint)
+        await self._background.offload(
+            lambda: driver.load_state(saved[name] | {k: each.read() for k, each in tensors.items()})
+        )
+
+    async def model_arrays(self) -> dict[str, Array]:
+        arrays: dict[str, Array] = {}
+        async with self._hook_lock:
+            for driver in self._drivers.running:
+                arrays |= await self._background.offload(driver.model_arrays)
+        return arrays
+
+    async def capture(self, number: int) -> "Capture":
+        async with self._hook_lock:
+            return await self._background.offload(self._capture, number)
+
+    def _capture(self, number: int) -> "Capture":
+        storage = self._storage
+        if self.files is None:
+            raise OSError("this node has no `output` folder")
+        arrays = {f"storage/{name}": array for name, array in storage.items()}
+        drivers: dict[str, Any] = {}
+        for driver in self._drivers.running:
+            name = type(driver).__name__
+            drivers[name] = {}
+            for key, value in driver.save_state().items():
+                if isinstance(value, np.ndarray):
+                    arrays[f"drivers/{name}/{key}"] = value
+                else:
+                    drivers[name][key] = value
+        data = {
+            "run": self._identity.run,
+            "shards": self._config.shards,
+            "trained": self._tasks.trained,
+            "unexported": [name for name in storage if not storage.is_exported(name)],
+            "drivers": drivers,
+        }
+        return Capture(self.files, number, json.dumps(data, default=np.generic.item), arrays)
+
+
+class Capture:
+    """State that no hook can change any more, on its way to the disk."""
+
+    def __init__(
+        self, files: CheckpointFiles, number: int, data: str, arrays: dict[str, Array]
+    ) -> None:
+        self._files, self._number, self._data = files, number, data
+        self._arrays: dict[str, Array] = {}
+        self._writer: TensorWriter | None = None
+        if sum(a.nbytes for a in arrays.values() if a.flags.writeable) > MAX_COPIED_BYTES:
+            self._writer = files.write(number, data, arrays)
+        else:
+            self._arrays = {k: a.copy() if a.flags.writeable else a for k, a in arrays.items()}
+
+    def commit(self) -> None:
+        writer = self._writer or self._files.write(self._number, self._data, self._arrays)
+        self._arrays = {}
+        self._files.commit(self._number, writer)
+
+    def discard(self) -> None:
+        if self._writer is not None:
+            self._writer.discard()
+
+
+class ShardCheckpoints:
+    """A shard's side of the exchange."""
+
+    def __init__(self, life: Lifecycle, router: Router, tasks: Tasks, state: SavedState) -> None:
+        self._life, self._router, self._tasks, self._state = life, router, tasks, state
+        master = [NodeRole.MASTER]
+        router.route(Pause, lambda peer, _: self._spawn(self._pause(peer)), master)
+        router.route(Save, lambda peer, save: self._spawn(self._save(peer, save)), master)
+        router.route(Proceed, lambda *_: tasks.proceed(), master, as_hook=True)
+        router.on_lost.append(lambda peer, _: tasks.proceed() if peer.role in master else None)
+
+    def _spawn(self, work: Any) -> None:
+        self._life.background.spawn(work)
+
+    async def _pause(self, master: Peer) -> None:
+        if master.id in self._router.peers:
+            self._tasks.pause()
+            await self._life.wait(lambda: self._tasks.is_idle)
+            self._router.send([master.id], Paused(self._tasks.trained))
+
+    async def _save(self, master: Peer, save: Save) -> None:
+        problem = None
+        try:
+            try:
+                capture = await self._state.capture(save.number)
+            finally:
+                self._router.send([master.id], Captured())
+            await self._life.background.offload(capture.commit)
+        except Exception as error:  # a full disk, or a driver's save_state
+            problem = str(error)
+        if files := self._state.files:
+            await self._life.background.offload(
+                files.prune, (*save.keep, save.number, *self._state.damaged)
+            )
+        self._router.send([master.id], Saved(problem))
+
+
+class MasterCheckpoints:
+    def __init__(
+        self, shards: int, life: Lifecycle, router: Router, tasks: Tasks, state: SavedState
+    ) -> None:
+        self.is_wanted = False
+        self.kept: list[int] = []
+        self.failures = 0
+        self.trained_by_shards: dict[int, int] = {}
+        self._shards, self._life, self._router = shards, life, router
+        self._tasks, self._state = tasks, state
+        self._writing: asyncio.Task[None] | None = None
+        self._answers: Counter[type] = Counter()
+        self._problems: list[str] = []
+        for kind in (Paused, Captured, Saved):
+            router.route(kind, self._on_answer, [NodeRole.SHARD])
+        router.route(CheckpointWanted, self._on_wanted, [NodeRole.MASTER])
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_wanted and (self._writing is None or self._writing.done())
+
+    def write_meanwhile(self) -> None:
+        self._writing = self._life.background.spawn(self._write())
+
+    async def write(self) -> None:
+        """Cut a checkpoint, if there is an output. A failure costs only the checkpoint."""
+        if self._writing is not None:
+            await asyncio.wait([self._writing])
+        await self._write()
+
+    async def _write(self) -> None:
+        files = self._state.files
+        self._answers.clear()
+        self._problems.clear()
+        capture = None
+        try:
+            self._tasks.pause()
+            self._tell(Pause())
+            await self._hear_all(Paused)
+            await self._life.wait(lambda: self._tasks.is_idle)
+            if files is None:
+                return
+            number = max(await self._life.background.offload(files.numbers), default=0) + 1
+            self._tell(Save(number, tuple(self.kept)))
+            try:
+                capture = await self._state.capture(number)
+            except Exception as error:  # a full disk, or a driver's save_state
+                self._problems.append(str(error))
+            await self._hear_all(Captured)
+        finally:
+            self._tell(Proceed())
+            self._tasks.proceed()
+        await self._hear_all(Saved)
+        await self._life.background.offload(self._conclude, files, number, capture)
+
+    def _conclude(self, files: CheckpointFiles, number: int, capture: Capture | None) -> None:
+        try:
+            if capture is not None and not self._problems:
+                capture.commit()
+                self.kept = [*self.kept, number][-KEPT:]
+            elif capture is not None:
+                capture.discard()
+            files.prune((*self.kept, *self._state.damaged))
+        except OSError as error:
+            self._problems.append(str(error))
+        if self._problems:
+            self.failures += 1
+            logger.warning("checkpoint %d was not written: %s", number, "; ".join(self._problems))
+
+    def _tell(self, message: VoidMessage) -> None:
+        self._router.send(self._router.shards(), message)
+
+    async def _hear_all(self, answer: type) -> None:
+        await self._life.wait(lambda: self._answers[answer] >= self._shards)
+
+    def _on_wanted(self, *_: object) -> None:
+        self.is_wanted = True
+
+    def _on_answer(self, shard: Peer, answer: Paused | Captured | Saved) -> None:
+        self._answers[type(answer)] += 1
+        if isinstance(answer, Paused):
+            self.trained_by_shards[shard.rank or 0] = answer.trained
+        elif isinstance(answer, Saved) and answer.problem:
+            self._problems.append(f"shard {shard.rank}: {answer.problem}")
+
+
+def _under(prefix: str, checkpoint: Checkpoint) -> dict[str, Any]:
+    return {
+        key.removeprefix(prefix): tensor
+        for key, tensor in checkpoint.tensors.items()
+        if key.startswith(prefix)
+    }

@@ -1,0 +1,129 @@
+"""A node that dials the master, and dials again when it loses it: a worker or a shard."""
+
+import asyncio
+import logging
+from abc import abstractmethod
+from dataclasses import replace
+
+from voidps.errors import PeerLostError
+from voidps.node.concurrency import now
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.protocol import Goodbye, Hello, JobEnded, Report, Welcome
+from voidps.node.roles import handshake
+from voidps.node.roles.base import BaseRole
+from voidps.node.status import as_json_data
+
+logger = logging.getLogger("voidps")
+
+_SECONDS_BETWEEN_ATTEMPTS = 0.1
+
+
+class JoiningRole(BaseRole):
+    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
+        super().__init__(setup, provider, me)
+        self.master: Peer | None = None
+        self.ending: JobEnded | None = None
+        self._has_left = False
+        self._rejoining: asyncio.Task[None] | None = None
+        self.router.route(JobEnded, self._on_ended, [NodeRole.MASTER])
+        self.router.on_lost.append(self._on_lost)
+
+    @abstractmethod
+    async def welcomed(self, master: Peer, welcome: Welcome) -> None:
+        """A link to the master is up: the first, or a later one."""
+
+    @property
+    def needs_master(self) -> bool:
+        return not self._has_left and self.life.failure is None
+
+    async def join(self, timeout: float) -> None:
+        transport, codec = self.setup.transport, self.router.links.codec
+        address, deadline = self.config.master, now() + timeout
+        while True:
+            left = max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS)
+            link = await handshake.dial(transport, "the master", address, round(left, 1))
+            async with self.router.hook_lock:
+                greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
+            hello = replace(self.hello(), greetings=greetings)
+            try:
+                welcome = await handshake.shake_hands(link, codec, hello, "the master")
+                break
+            except PeerLostError as error:
+                if now() >= deadline:
+                    raise PeerLostError(f"lost the master at {address}: {error}") from None
+                await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+        self.identity.run = welcome.run
+        self.identity.me = replace(self.identity.me, rank=welcome.rank)
+        master = Peer(welcome.node, NodeRole.MASTER, None, address)
+        await self.router.attach(master, link)
+        self.master = master
+        await self.welcomed(master, welcome)
+
+    def hello(self) -> Hello:
+        return Hello(
+            self.identity.me.id,
+            self.identity.me.role,
+            self.identity.me.rank,
+            self.identity.run,
+            self.setup.observer,
+            self.config.shards,
+            handshake.describe_drivers(self.drivers.provider.drivers),
+            address=self.address,
+            launch_token=self.config.launch_token,
+        )
+
+    async def dial_shard(self, index: int, address: str, timeout: float) -> Peer:
+        whom, codec = f"shard {index}", self.router.links.codec
+        link = await handshake.dial(self.setup.transport, whom, address, timeout)
+        try:
+            welcome = await handshake.shake_hands(link, codec, self.hello(), whom)
+        except PeerLostError as error:
+            raise PeerLostError(f"lost {whom} at {address}: {error}") from None
+        shard = Peer(welcome.node, NodeRole.SHARD, index, address)
+        await self.router.links.detach(shard.id, "dialled again")
+        await self.router.attach(shard, link)
+        return shard
+
+    def shard_peer(self, index: int) -> Peer | None:
+        peers = self.router.peers.values()
+        return next((p for p in peers if p.role is NodeRole.SHARD and p.rank == index), None)
+
+    def tell_master(self, message: Report | Goodbye) -> None:
+        if self.master is not None:
+            self.router.send([self.master.id], message)
+
+    async def each_second(self) -> None:
+        self.tell_master(Report(as_json_data(self.stats())))
+
+    async def leave_master(self) -> None:
+        if self._has_left:
+            return
+        self._has_left = True
+        if self._rejoining is not None:
+            self._rejoining.cancel()
+        if self.master is not None and (channel := self.router.links.channels.get(self.master.id)):
+            await self.each_second()
+            self.tell_master(Goodbye())
+            await channel.link.close()
+
+    def _on_ended(self, _: Peer, ended: JobEnded) -> None:
+        self.ending = ended
+        if ended.fault is not None:
+            self.life.fail(ended.fault.error())
+
+    def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
+        if peer.role is NodeRole.MASTER:
+            self.master = None
+            if self.needs_master:
+                self._rejoining = self.life.background.spawn(self._rejoin(peer, error))
+
+    async def _rejoin(self, lost: Peer, cause: PeerLostError) -> None:
+        logger.warning("%s; dialling again", cause)
+        await self.router.links.detach(lost.id, "dialling again")
+        try:
+            await self.join(self.config.rejoin_timeout)
+        except PeerLostError as error:
+            raise PeerLostError(f"{cause}; it was not back in `rejoin_timeout`: {error}") from None
+        logger.warning("rejoined the master at %s", lost.address)

@@ -1,0 +1,297 @@
+"""The master's role: it takes a job from its start, or its last record, to its end."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from voidps.config import Address
+from voidps.errors import ConfigurationError, JobFinishedError, ProtocolError, VoidError
+from voidps.node.concurrency import as_void_error, now
+from voidps.node.job import Outcome, Phase, Tally
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.protocol import (
+    ControlHello,
+    Fault,
+    Hello,
+    JobEnded,
+    Reply,
+    ScriptExited,
+    StatusRequest,
+    StopJob,
+    Welcome,
+)
+from voidps.node.roles.admission import Admission
+from voidps.node.roles.base import BaseRole
+from voidps.node.roles.checkpointing import MasterCheckpoints
+from voidps.node.roles.handshake import Greeter
+from voidps.node.roles.model_file import write_model
+from voidps.node.roles.reports import Reports
+from voidps.node.roles.run_files import RunFiles
+from voidps.node.roles.shard_roster import ShardRoster
+from voidps.node.router import HOLDERS
+from voidps.node.status import JobStatus, NodeState, Summary, as_json_data
+from voidps.node.storage import output
+from voidps.transport import Link
+
+logger = logging.getLogger("voidps")
+
+
+class MasterRole(BaseRole):
+    def __init__(
+        self,
+        setup: NodeSetup,
+        provider: TrainerProvider,
+        me: Peer,
+        export: Callable[[], Awaitable[None]],
+    ) -> None:
+        super().__init__(setup, provider, me)
+        config, life, router, membership = self.config, self.life, self.router, self.membership
+        self.summary: Summary | None = None
+        self._export = export
+        self._stop: StopJob | None = None
+        self._greeter = Greeter(setup, self.identity, life, router, provider)
+        self._files = RunFiles(config, self.identity, membership, provider, life.background)
+        self._shards = ShardRoster(config, membership, life, router)
+        self._reports = Reports(router)
+        parts = (self._greeter, self._shards, self._reports, self._files)
+        self._admission = Admission(membership, life, router, self.drivers, *parts)
+        self._checkpoints = MasterCheckpoints(config.shards, life, router, self.tasks, self.state)
+        router.route(StopJob, self._on_stop, HOLDERS)
+        router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
+
+    async def start(self) -> None:
+        config, setup = self.config, self.setup
+        public = Address.parse(config.master)
+        bound = await self._greeter.listen(Address.parse(config.bind or config.master))
+        self.address = str(Address(public.host, public.port or bound.port))
+        self._is_resumed = await self._files.open(
+            setup.transport.new_id, resume=setup.resume, must_exist=not setup.supervised
+        )
+        self.life.background.spawn(self._greeter.serve(self._admit))
+        if not config.shards:
+            await self._prepare()
+        self._conductor = self.life.background.spawn(self._conduct())
+
+    async def reach(self, shard: int) -> Peer:
+        await self.life.wait(lambda: self.membership.phase > Phase.PREPARING)
+        if not self.config.shards:
+            return self.identity.me
+        peer = self._shards.peers[shard]
+        if peer.id not in self.router.peers:
+            raise JobFinishedError(f"the job has ended, and {peer} has gone")
+        return peer
+
+    async def finish(self, stop: bool) -> dict[str, Any]:
+        await asyncio.wait([self._conductor])
+        if self.summary is None:
+            self.life.check()
+        return self.summary.as_dict() if self.summary else {}
+
+    async def interrupt(self) -> None:
+        await self.router.deliver(self.identity.me, StopJob(None))
+        await self.finish(False)
+
+    async def leave(self) -> None:
+        await self.interrupt()
+        await asyncio.gather(*(each.link.close() for each in self.router.links.channels.values()))
+
+    async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
+        if isinstance(hello, Hello):
+            return await self._admission.admit(link, hello)
+        # A launcher or `voidps status` is no peer, so what it says counts as this node's own.
+        codec, me = self.router.links.codec, self.identity.me
+        link.send(codec.encode(Welcome(me.id, self.identity.run, None)))
+        while True:
+            message = codec.decode(await link.receive())
+            if isinstance(message, ScriptExited | StopJob):
+                await self.router.deliver(me, message)
+            elif not isinstance(message, StatusRequest):
+                raise ProtocolError(f"a launcher may not send {type(message).__name__}")
+            answer = as_json_data(self.status()) if isinstance(message, StatusRequest) else None
+            link.send(codec.encode(Reply(answer)))
+            await link.drain(self.config.buffer_bytes)
+
+    def _on_stop(self, _: Peer, stop: StopJob) -> None:
+        self._stop = self._stop or stop
+        if stop.failure is not None and self.membership.outcome is None:
+            self.life.fail(VoidError(stop.failure))
+        elif self.membership.phase is Phase.PREPARING:
+            self.life.fail(JobFinishedError("the job was interrupted"))
+
+    # The job, from start to end
+
+    async def _conduct(self) -> None:
+        reason = None
+        try:
+            if self.config.shards:
+                await self._prepare()
+            await self._train()
+            if self.membership.phase is Phase.CLOSING:
+                reason = await self._close()
+            else:
+                await self._checkpoints.write()
+                self._announce(Outcome.INTERRUPTED, JobFinishedError("the job was interrupted"))
+        except Exception as error:
+            self.life.fail(as_void_error(error, VoidError, "the master"))
+            if self._stop is not None and self._stop.failure is None:
+                self._announce(Outcome.INTERRUPTED, self.life.failure)
+            else:
+                reason = str(self.life.failure)
+                self._announce(Outcome.FAILED, self.life.failure)
+        await self.each_second()
+        outcome, lost = self.membership.outcome, self._shards.lost
+        assert outcome is not None
+        summary = Summary(outcome=outcome, reason=reason, status=self.status(), lost_shard=lost)
+        text = json.dumps(summary.as_dict(), indent=2)
+        await self._files.write(output.SUMMARY, output.write_atomically, text)
+        self.summary = summary
+
+    async def _prepare(self) -> None:
+        config = self.config
+        own = await self.state.sound_numbers() if self._is_resumed else []
+        was_checkpointed = self.identity.was_checkpointed = bool(own or self.state.damaged)
+        number = await self._shards.gather(own)
+        needs_one = not all(driver.recovers_from_peers for driver in self.drivers.provider.drivers)
+        if number is None and was_checkpointed and needs_one and not self._shards.went_on:
+            raise ConfigurationError(
+                f"the run in {config.output} cannot be resumed: no checkpoint is sound on every "
+                "node. Start it anew, without --resume"
+            )
+        self._checkpoints.kept = [kept for kept in own if number and kept <= number]
+        if number is not None:
+            logger.info("resuming run %s from checkpoint %d", self.identity.run, number)
+        await self.start_drivers(number)
+        await self._shards.start(number)
+        # Without a checkpoint the workers hold all there is, so the first is waited for longer.
+        patience = config.failure_timeout if was_checkpointed else config.rejoin_timeout
+        self.membership.expect_until(now() + patience)
+        await self._advance()
+
+    async def _train(self) -> None:
+        membership, period = self.membership, self.config.checkpoint_every
+        next_checkpoint = now() + period
+        while self._stop is None and membership.phase < Phase.CLOSING:
+            self.life.check()
+            membership.tick(now())
+            if membership.may_advance:
+                await self._advance()
+                self.life.check()
+                continue
+            if now() >= next_checkpoint:
+                self._checkpoints.is_wanted, next_checkpoint = True, now() + period
+            if self._checkpoints.is_due:
+                self._checkpoints.is_wanted = False
+                if self.config.output and membership.by_rank:
+                    self._checkpoints.write_meanwhile()
+            deadline = membership.deadline
+            timeout = min(next_checkpoint, deadline or next_checkpoint) - now()
+            await self.life.wait(partial(self._needs_attention, deadline), timeout)
+
+    def _needs_attention(self, deadline: float | None) -> object:
+        has_changed = self.membership.may_advance or self.membership.deadline != deadline
+        return has_changed or self._stop or self._checkpoints.is_due
+
+    async def _advance(self) -> None:
+        """Enter the next phase and tell the drivers, unless a worker has joined in between."""
+        membership = self.membership
+        async with self._admission.lock, self.router.hook_lock:
+            if membership.may_advance:
+                membership.advance()
+                if membership.phase is Phase.ENDED:
+                    # Once workers leave with the final model, no new master may let it change.
+                    await self._files.save_record()
+                if event := membership.phase.event:
+                    await self.drivers.tell("on_job_event", event)
+
+    async def _close(self) -> str | None:
+        """End a job that has run its course. Gives the reason if it must count as failed."""
+        membership, folder = self.membership, self.config.output
+        await self._checkpoints.write()
+        if lost := list(membership.in_state(NodeState.LOST)):
+            logger.warning("the job ends without the workers %s, and what they had not sent", lost)
+        if absent := [rank for rank, each in membership.by_rank.items() if not each.peer.id]:
+            logger.warning("the scripts of the ranks %s exited without ever joining", absent)
+        reasons = [
+            f"worker {rank} failed for good, with exit code {worker.exit_code}"
+            for rank, worker in membership.in_state(NodeState.FAILED).items()
+        ]
+        async with self.router.hook_lock:
+            updates = self._updates(self.drivers.tally())
+        if updates == 0:
+            reasons.append("nothing was trained")
+        else:
+            if folder is not None:
+                arrays = await self.state.model_arrays()
+                path = folder / output.MODEL
+                await write_model(path, arrays, self.requests.ask, self.life.background)
+            await self._export()
+        await self._advance()
+        self.life.check()
+        self._announce(Outcome.FAILED if reasons else Outcome.FINISHED, None)
+        await self._see_workers_off()
+        membership.all_have_left()
+        await self._files.save_record()
+        return "; ".join(reasons) or None
+
+    async def _see_workers_off(self) -> None:
+        def remaining(*, certain: bool) -> list[Peer]:
+            is_cut_short = self._stop or self.life.failure
+            return [] if is_cut_short else self.membership.yet_to_leave(certain=certain)
+
+        timeout = self.config.failure_timeout
+        await self.life.until(lambda: not remaining(certain=False), timeout)
+        while slow := [f"worker {peer.rank}" for peer in remaining(certain=True)]:
+            logger.warning("waiting for %s to take the final model", ", ".join(slow))
+            await self.life.until(lambda: not remaining(certain=True), timeout)
+
+    def _announce(self, outcome: Outcome, error: VoidError | None) -> None:
+        self.membership.outcome = outcome
+        # Workers of an interrupted master keep their copies, and wait for it to be resumed.
+        if outcome is not Outcome.INTERRUPTED or self.config.shards:
+            self._admission.announce(JobEnded(outcome, Fault.of(error) if error else None))
+
+    # Figures
+
+    def status(self) -> JobStatus:
+        membership, (tally, statistics) = self.membership, self.drivers.figures()
+        own = self.own_status(tally, statistics)
+        own.address = self.address
+        workers = self._reports.rows(NodeRole.WORKER)
+        for rank, row in workers.items():
+            row.state = membership.by_rank[rank].state
+            if counted := tally.workers.get(rank):
+                row.steps, row.lag = counted.steps, counted.lag
+            row.compare_with_dense(tally.model_bytes)
+        return JobStatus(
+            state=membership.outcome
+            or ("training" if membership.run_phase.is_started else "waiting"),
+            run=self.identity.run,
+            updates=self._updates(tally),
+            identical=tally.identical,
+            model_bytes=tally.model_bytes,
+            checkpoints_failed=self._checkpoints.failures,
+            master=own,
+            shards=list(self._reports.rows(NodeRole.SHARD).values()),
+            workers=list(workers.values()),
+        )
+
+    def stats(self) -> dict[str, Any]:
+        status = as_json_data(self.status())
+        return dict(status.pop("master") | status)
+
+    def _updates(self, tally: Tally) -> int:
+        trained = dict(self._checkpoints.trained_by_shards)
+        for index, row in self._reports.rows(NodeRole.SHARD).items():
+            trained[index] = max(row.steps, trained.get(index, 0))
+        return tally.updates + self.tasks.trained + sum(trained.values())
+
+    async def each_second(self) -> None:
+        if self.config.output and self.membership.by_rank and self.summary is None:
+            line = json.dumps({"time": round(time.time(), 3)} | as_json_data(self.status()))
+            await self._files.write(output.METRICS, output.append, line)

@@ -1,0 +1,123 @@
+"""The shard's role: it holds a slice, and is linked to the master and to every other shard."""
+
+from typing import Any
+
+from voidps.config import Address
+from voidps.errors import HandshakeError, JobFinishedError, PeerLostError, VoidError
+from voidps.node.job import Outcome
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.protocol import (
+    ControlHello,
+    Fault,
+    Goodbye,
+    Hello,
+    Inventory,
+    Roster,
+    Serving,
+    StopJob,
+    Welcome,
+)
+from voidps.node.roles.checkpointing import ShardCheckpoints
+from voidps.node.roles.handshake import Greeter, may_go_public
+from voidps.node.roles.joining import JoiningRole
+from voidps.transport import Link
+
+
+class ShardRole(JoiningRole):
+    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
+        super().__init__(setup, provider, me)
+        self._greeter = Greeter(setup, self.identity, self.life, self.router, provider)
+        self._has_roster = False
+        self._is_serving = False
+        self._departed: set[str] = set()
+        ShardCheckpoints(self.life, self.router, self.tasks, self.state)
+        self.router.route(Roster, self._on_roster, [NodeRole.MASTER])
+        self.router.route(Goodbye, lambda peer, _: self._departed.add(peer.id), [NodeRole.SHARD])
+        self.router.on_lost.append(self._on_shard_lost)
+        self.life.on_failure.append(self._report_failure)
+
+    @property
+    def needs_master(self) -> bool:
+        return super().needs_master and self.ending is None
+
+    async def start(self) -> None:
+        config = self.config
+        if not config.shards:
+            raise config.error_at("shards", cause="is 0, so this job has no place for a shard")
+        address = await self.life.background.offload(self._where_to_listen)
+        bound = await self._greeter.listen(address)
+        self.address = config.advertise or str(bound)
+        self.life.background.spawn(self._greeter.serve(self._admit))
+        await self.join(config.connect_timeout)
+
+    def _where_to_listen(self) -> Address:
+        config = self.config
+        if config.bind is not None:
+            return Address.parse(config.bind)
+        master = Address.parse(config.master)
+        port = Address.parse(config.advertise).port if config.advertise else 0
+        if master.is_loopback() and not (config.advertise and may_go_public(config)):
+            return Address(master.host, port)
+        return Address("::" if ":" in master.host else "0.0.0.0", port)
+
+    async def welcomed(self, master: Peer, welcome: Welcome) -> None:
+        numbers = [] if self._has_roster else await self.state.sound_numbers()
+        self.router.send([master.id], Inventory(self._has_roster, tuple(numbers)))
+
+    async def reach(self, shard: int) -> Peer:
+        await self.life.wait(lambda: self._is_serving)
+        return self.identity.me
+
+    async def finish(self, stop: bool) -> dict[str, Any]:
+        await self.life.wait(lambda: self.ending)
+        assert self.ending is not None
+        if self.ending.outcome is Outcome.FAILED and self.ending.fault:
+            raise self.ending.fault.error()
+        await self.leave_master()
+        return {"outcome": self.ending.outcome.value}
+
+    async def interrupt(self) -> None:
+        if self.master is not None and self.needs_master:
+            self.router.send([self.master.id], StopJob(None))
+            await self.life.until(lambda: self.master is None or not self.needs_master)
+        self.life.fail(JobFinishedError("this shard was interrupted"))
+
+    async def leave(self) -> None:
+        links = [self.router.links.channels[shard].link for shard in self.router.shards()]
+        self.router.send(self.router.shards(), Goodbye())
+        await self.leave_master()
+        for link in links:
+            await link.close()
+
+    def _on_roster(self, master: Peer, roster: Roster) -> None:
+        self.life.background.spawn(self._set_up(master, roster))
+
+    async def _set_up(self, master: Peer, roster: Roster) -> None:
+        if not self._has_roster:
+            self._has_roster = True
+            timeout = self.config.connect_timeout
+            for index in range(self.identity.me.rank or 0):
+                await self.dial_shard(index, roster.shards[index], timeout)
+            others = [i for i in range(len(roster.shards)) if i != self.identity.me.rank]
+            await self.life.wait(lambda: all(map(self.shard_peer, others)))
+            await self.start_drivers(roster.checkpoint)
+            self._is_serving = True
+        await self.life.wait(lambda: self._is_serving)
+        self.router.send([master.id], Serving())
+
+    async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
+        if not isinstance(hello, Hello) or not hello.run or hello.role is NodeRole.MASTER:
+            raise HandshakeError("this is a shard; dial the job's master")
+        await self.life.wait(lambda: self.identity.run)
+        await self._greeter.check(hello)
+        await self._greeter.welcome(Peer(hello.node, hello.role, hello.rank, link.address), link)
+
+    def _on_shard_lost(self, peer: Peer, error: PeerLostError) -> None:
+        if peer.role is NodeRole.SHARD and peer.id not in self._departed and self.ending is None:
+            self.life.fail(error)
+
+    def _report_failure(self, error: VoidError) -> None:
+        if self.ending is None and not self.life.is_closed:
+            self.tell_master(Goodbye(Fault.of(error)))

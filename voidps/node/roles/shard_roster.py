@@ -1,0 +1,114 @@
+"""The master's view of its shards: gathering them, and choosing the checkpoint to go on from."""
+
+import logging
+from dataclasses import dataclass
+
+from voidps.config import Address, VoidConfiguration
+from voidps.errors import HandshakeError, PeerLostError
+from voidps.node.lifecycle import Lifecycle
+from voidps.node.membership import Membership
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.protocol import Goodbye, Hello, Inventory, Roster, Serving
+from voidps.node.router import Router
+
+logger = logging.getLogger("voidps")
+
+
+@dataclass
+class _Shard:
+    peer: Peer
+    inventory: Inventory | None = None
+    is_serving: bool = False
+
+
+class ShardRoster:
+    """Once all shards are there, losing one fails the job: its slice exists nowhere else."""
+
+    def __init__(
+        self, config: VoidConfiguration, membership: Membership, life: Lifecycle, router: Router
+    ) -> None:
+        self.lost: int | None = None
+        self.went_on = False
+        """Whether the shards outlived the last master, and so need no checkpoint."""
+        self._config, self._membership, self._life, self._router = config, membership, life, router
+        self._shards: dict[int, _Shard] = {}
+        self._is_complete = False
+        self._router.route(Inventory, self._on_inventory, [NodeRole.SHARD])
+        self._router.route(Serving, self._on_serving, [NodeRole.SHARD])
+        self._router.on_lost.append(self._on_lost)
+
+    @property
+    def peers(self) -> list[Peer]:
+        return [self._shards[index].peer for index in sorted(self._shards)]
+
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(peer.address for peer in self.peers)
+
+    def admit(self, hello: Hello, seen_as: str) -> Peer:
+        count = self._config.shards
+        free = [index for index in range(count) if index not in self._shards]
+        index = next(iter(free), None) if hello.rank is None else hello.rank
+        if index is None or index not in free:
+            which = "every place" if index is None else f"place {index}"
+            raise HandshakeError(f"the job has {count} shards, and {which} is taken or beyond them")
+        address = Address.parse(hello.address)
+        if address.host in ("0.0.0.0", "::"):
+            address = Address(seen_as.strip("[]"), address.port)
+        self._shards[index] = _Shard(Peer(hello.node, NodeRole.SHARD, index, str(address)))
+        return self._shards[index].peer
+
+    async def gather(self, own_checkpoints: list[int]) -> int | None:
+        """Wait for every shard. Gives the newest checkpoint that all who need one can load."""
+        config = self._config
+        if not await self._life.wait(lambda: not self._absent(), config.connect_timeout):
+            absent = ", ".join(f"shard {index}" for index in self._absent())
+            raise PeerLostError(
+                f"{absent} did not join within {config.connect_timeout:g} s: "
+                "start each with `voidps node JOB --role shard`"
+            )
+        self._is_complete = True
+        inventories = {i: s.inventory for i, s in self._shards.items() if s.inventory is not None}
+        fresh = [index for index, inventory in inventories.items() if not inventory.is_serving]
+        if fresh and len(fresh) < len(inventories):
+            self.lost = fresh[0]
+            raise PeerLostError(
+                f"shard {fresh[0]} was restarted, but others were not: start all with --resume"
+            )
+        usable = set(own_checkpoints).intersection(*(inventories[i].checkpoints for i in fresh))
+        number = max(usable, default=None)
+        self.went_on = bool(inventories) and not fresh
+        if number is not None and number != max(own_checkpoints):
+            logger.warning("a shard cannot load the last checkpoint; going back to %d", number)
+        return number
+
+    async def start(self, checkpoint: int | None) -> None:
+        self._router.send([peer.id for peer in self.peers], Roster(self.addresses(), checkpoint))
+        await self._life.wait(lambda: all(shard.is_serving for shard in self._shards.values()))
+
+    def on_goodbye(self, peer: Peer, goodbye: Goodbye) -> None:
+        if goodbye.fault is None:
+            self._on_lost(peer, PeerLostError(f"{peer} has left the job"))
+        elif self._membership.outcome is None:
+            error = goodbye.fault.error()
+            if isinstance(error, PeerLostError) and self._life.failure is None:
+                self.lost = peer.rank
+            self._life.fail(type(error)(f"{peer} failed: {error}"))
+
+    def _absent(self) -> list[int]:
+        present = {index for index, shard in self._shards.items() if shard.inventory}
+        return sorted(set(range(self._config.shards)) - present)
+
+    def _on_inventory(self, peer: Peer, inventory: Inventory) -> None:
+        self._shards[peer.rank or 0].inventory = inventory
+
+    def _on_serving(self, peer: Peer, _: Serving) -> None:
+        self._shards[peer.rank or 0].is_serving = True
+
+    def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
+        if peer.role is not NodeRole.SHARD or peer not in self.peers:
+            return
+        if not self._is_complete:
+            del self._shards[peer.rank or 0]
+        elif self._membership.outcome is None and self._life.failure is None:
+            self.lost = peer.rank
+            self._life.fail(error)

@@ -1,0 +1,88 @@
+"""How a job is doing, and how it ended. Code decides from these types; users get their dicts."""
+
+import enum
+import math
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from voidps.node.job import Outcome
+
+
+class NodeState(enum.StrEnum):
+    TRAINING = "training"
+    FINISHED = "finished"
+    LEFT = "left"
+    LOST = "lost"
+    FAILED = "failed"
+    SERVING = "serving"  # this and the next are a shard's
+    GONE = "gone"
+
+
+class NodeStatus(BaseModel, extra="allow", defer_build=True):
+    """One node's figures. The extra fields are its drivers' `statistics()`, for display only."""
+
+    rank: int | None = None
+    role: str = ""
+    steps: int = 0
+    updates: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    compression: float | None = None
+    refused: int = 0
+    figures: dict[str, Any] = {}
+    # The master adds the rest.
+    address: str = ""
+    state: NodeState | None = None
+    steps_per_second: float | None = None
+    lag: int | None = None
+    last_contact: float | None = None
+
+    def compare_with_dense(self, model_bytes: int | None) -> None:
+        dense = self.steps * (model_bytes or 0)
+        self.compression = dense / self.bytes_sent if dense and self.bytes_sent else None
+
+
+class JobStatus(BaseModel, defer_build=True):
+    state: Outcome | Literal["waiting", "training"]
+    run: str = ""
+    updates: int = 0
+    identical: bool | None = None
+    model_bytes: int | None = None
+    checkpoints_failed: int = 0
+    master: NodeStatus
+    shards: list[NodeStatus] = []
+    workers: list[NodeStatus] = []
+
+    @property
+    def is_over(self) -> bool:
+        return isinstance(self.state, Outcome)
+
+
+class Summary(BaseModel, defer_build=True):
+    outcome: Outcome
+    reason: str | None = None
+    status: JobStatus | None = None
+    """The last one, if the master lived to take it."""
+    lost_shard: int | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """What summary.json holds."""
+        unknown: dict[str, Any] = {"updates": None, "identical": None, "workers": []}
+        status = as_json_data(self.status) if self.status else unknown
+        status.pop("state", None)
+        lost = {} if self.lost_shard is None else {"lost_shard": self.lost_shard}
+        return {"outcome": self.outcome.value, "reason": self.reason} | status | lost
+
+
+def as_json_data(value: Any) -> Any:
+    """`value` as strict JSON allows it. A loss of NaN is worth seeing, so it becomes text."""
+    if isinstance(value, BaseModel):
+        value = value.model_dump(exclude_unset=True)
+    if isinstance(value, dict):
+        return {str(key): as_json_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json_data(item) for item in value]
+    if isinstance(value, enum.StrEnum) or (isinstance(value, float) and not math.isfinite(value)):
+        return str(value)
+    return value if isinstance(value, str | int | float | None) else str(value)

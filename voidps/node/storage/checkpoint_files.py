@@ -1,0 +1,133 @@
+"""Checkpoints on disk. docs/checkpoints.md describes the format.
+
+A checkpoint is a folder with one safetensors file for the master and one for each shard. A file
+counts only once the checksum beside it exists and matches, and the master's is written last.
+"""
+
+import hashlib
+import json
+import logging
+import re
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from safetensors import safe_open
+
+from voidps.errors import ConfigurationError
+from voidps.node.storage.arrays import Array
+from voidps.node.storage.output import write_atomically
+from voidps.node.storage.tensor_file import Form, SavedTensor, TensorWriter, dtype_named
+
+logger = logging.getLogger("voidps")
+
+FORMAT_VERSION = 1
+_FOLDER = re.compile(r"(?P<number>\d+)-(?P<run>.+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One node's file, opened."""
+
+    data: dict[str, Any]
+    tensors: dict[str, SavedTensor]
+
+
+class CheckpointFiles:
+    """The files of one node in one run. All methods block."""
+
+    def __init__(self, output: Path, run: str, node: str) -> None:
+        self._root = output / "checkpoints"
+        self._run = run
+        self._node = node
+
+    @staticmethod
+    def latest_run(output: Path) -> str | None:
+        found = [(int(match["number"]), match["run"]) for match in _folders(output / "checkpoints")]
+        return max(found)[1] if found else None
+
+    def numbers(self) -> list[int]:
+        """Those of all folders, sound or not, oldest first."""
+        return sorted(int(m["number"]) for m in _folders(self._root) if m["run"] == self._run)
+
+    def committed_numbers(self) -> list[int]:
+        return [n for n in self.numbers() if _checksum_path(self._path(n)).exists()]
+
+    def open(self, number: int) -> Checkpoint:
+        path = self._path(number)
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata()
+        if int(metadata["format_version"]) > FORMAT_VERSION:
+            raise ConfigurationError(
+                f"{path} has format version {metadata['format_version']}, and this voidps reads up "
+                f"to {FORMAT_VERSION}: upgrade it"
+            )
+        tensors = {
+            key: SavedTensor(path, key, dtype_named(dtype), tuple(shape))
+            for key, (dtype, shape) in json.loads(metadata["arrays"]).items()
+        }
+        return Checkpoint(json.loads(metadata["data"]), tensors)
+
+    def write(self, number: int, data: str, arrays: Mapping[str, Array]) -> TensorWriter:
+        """Hand the arrays and the JSON `data` to the operating system. `commit` has to follow."""
+        forms = {key: Form(array.dtype, array.shape) for key, array in arrays.items()}
+        metadata = {
+            "format_version": str(FORMAT_VERSION),
+            "data": data,
+            "arrays": json.dumps({key: [f.dtype.name, f.shape] for key, f in forms.items()}),
+        }
+        writer = TensorWriter(self._path(number), forms, metadata)
+        try:
+            for key in writer.order:
+                writer.write(arrays[key])
+        except BaseException:
+            writer.discard()
+            raise
+        return writer
+
+    def commit(self, number: int, writer: TensorWriter) -> None:
+        try:
+            writer.commit()
+        finally:
+            writer.discard()
+        path = self._path(number)
+        write_atomically(_checksum_path(path), _checksum(path) + "\n")
+
+    def prune(self, keep: Collection[int]) -> None:
+        """Remove this node's files of other checkpoints, and folders that end up empty."""
+        for number in set(self.numbers()) - set(keep):
+            folder = self._path(number).parent
+            for path in folder.glob(f"{self._node}.*"):
+                path.unlink(missing_ok=True)
+            if not any(folder.glob("*")):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def is_sound(self, number: int) -> bool:
+        path = self._path(number)
+        try:
+            if _checksum_path(path).read_bytes().strip() == _checksum(path).encode():
+                return True
+            cause = "its checksum does not match"
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}"
+        logger.warning("skipping the damaged checkpoint %s: %s", path, cause)
+        return False
+
+    def _path(self, number: int) -> Path:
+        return self._root / f"{number:06d}-{self._run}" / f"{self._node}.safetensors"
+
+
+def _folders(root: Path) -> list[re.Match[str]]:
+    return [match for path in root.glob("*") if (match := _FOLDER.fullmatch(path.name))]
+
+
+def _checksum_path(path: Path) -> Path:
+    return path.with_suffix(".xxh3")
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

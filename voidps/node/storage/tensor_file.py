@@ -1,0 +1,132 @@
+"""Safetensors files, a block at a time.
+
+The library's writer wants every array whole and contiguous in memory. A sharded table is neither,
+so the header is written here and the blocks follow as they come.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import safe_open
+
+from voidps.node.storage.arrays import Array
+
+BLOCK_BYTES = 8 << 20
+
+_CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "complex64": "C64",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    """NumPy knows bfloat16 only once ml_dtypes is imported, which takes over a second."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401
+    return np.dtype(name)
+
+
+@dataclass(frozen=True)
+class Form:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def row_blocks(self) -> Iterator[Any]:
+        """Indices along the first axis that cover the array in blocks of a few megabytes."""
+        if not self.shape:
+            yield ...
+        elif self.nbytes:
+            rows = max(1, BLOCK_BYTES * self.shape[0] // self.nbytes)
+            for start in range(0, self.shape[0], rows):
+                yield slice(start, min(start + rows, self.shape[0]))
+
+
+class TensorWriter:
+    """Writes beside `path`. Only `commit` puts the file in its place, whole."""
+
+    def __init__(self, path: Path, forms: Mapping[str, Form], metadata: dict[str, str]) -> None:
+        # Widest first, so that every array is aligned for those who map the file.
+        self.order = sorted(forms, key=lambda name: (-forms[name].dtype.itemsize, name))
+        self.partial = path.with_name(f"{path.name}.partial")
+        self._path = path
+        header: dict[str, Any] = {"__metadata__": metadata}
+        offset = 0
+        for name in self.order:
+            end = offset + forms[name].nbytes
+            header[name] = _describe(forms[name]) | {"data_offsets": [offset, end]}
+            offset = end
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._file = self.partial.open("wb")
+        self._unwritten = len(text).to_bytes(8, "little") + text
+
+    def write(self, array: Array) -> None:
+        """Append the next array in `order`, or the next rows of it."""
+        self._write_header()
+        for rows in Form(array.dtype, array.shape).row_blocks():
+            block = np.ascontiguousarray(array[rows], array.dtype.newbyteorder("<"))
+            self._file.write(block.reshape(-1).view(np.uint8).data)
+
+    def commit(self) -> None:
+        self._write_header()
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+        self.partial.replace(self._path)
+
+    def discard(self) -> None:
+        """Remove whatever was not committed."""
+        self.partial.unlink(missing_ok=True)
+        try:
+            self._file.close()
+        except OSError:  # closing flushes, which fails again on a full disk
+            return
+
+    def _write_header(self) -> None:
+        self._file.write(self._unwritten)
+        self._unwritten = b""
+
+
+def _describe(form: Form) -> dict[str, Any]:
+    """Safetensors lacks some types. They gain a last axis: of two floats, or of their bytes."""
+    if code := _CODES.get(form.dtype.name):
+        return {"dtype": code, "shape": form.shape}
+    if form.dtype.name == "complex128":
+        return {"dtype": "F64", "shape": (*form.shape, 2)}
+    return {"dtype": "U8", "shape": (*form.shape, form.dtype.itemsize)}
+
+
+@dataclass
+class SavedTensor:
+    path: Path
+    key: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    def read_into(self, array: Array) -> None:
+        for rows in Form(self.dtype, self.shape).row_blocks():
+            # Opened anew for each block, because mapped pages count as the node's memory.
+            with safe_open(self.path, "numpy") as file:
+                block = file.get_slice(self.key)[rows] if self.shape else file.get_tensor(self.key)
+            flat = np.ascontiguousarray(block).reshape(-1).view(self.dtype)
+            array[rows] = flat.reshape(array[rows].shape)
+
+    def read(self) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        self.read_into(array)
+        return array
