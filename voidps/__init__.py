@@ -17,7 +17,7 @@ from voidps.errors import (
 )
 
 if TYPE_CHECKING:
-    from voidps.config import DriverOptions, VoidConfiguration
+    from voidps.config import Count, DriverOptions, PositiveCount, Seconds, VoidConfiguration
     from voidps.node import (
         BaseTrainer,
         Clipboard,
@@ -47,6 +47,7 @@ __all__ = [
     "BaseTrainer",
     "Clipboard",
     "ConfigurationError",
+    "Count",
     "DotAggregation",
     "DriverContext",
     "DriverError",
@@ -63,7 +64,9 @@ __all__ = [
     "ParameterServerTrainer",
     "Peer",
     "PeerLostError",
+    "PositiveCount",
     "ProtocolError",
+    "Seconds",
     "Storage",
     "TrainableModel",
     "TrainerProvider",

@@ -5,9 +5,8 @@ from typing import Annotated
 
 from pydantic import PlainSerializer, PlainValidator
 
-from voidps import DriverOptions
+from voidps import DriverOptions, PositiveCount, Seconds
 from voidps.averaging.strategies import Arithmetic, Strategy, as_strategy
-from voidps.config.values import PositiveCount, Seconds
 
 
 class AveragingOptions(DriverOptions):

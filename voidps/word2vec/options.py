@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from voidps import DriverOptions
+from voidps import Count, DriverOptions, PositiveCount
 
 MAX_WINDOW = 10_000
 """Also the most tokens on a line under `window: all`, where work grows with their square."""
@@ -17,20 +17,12 @@ def setting(key: str) -> str:
     return f"`{key}` (--{key.replace('_', '-')})"
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError(f"should be a number, not {str(value).lower()}")
-    return value
-
-
 def _not_blank(value: Any) -> Any:
     if isinstance(value, str) and (not value.strip() or "\0" in value):
         raise ValueError(f"should be a path, not {value!r}")
     return value
 
 
-_Count = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
-_PositiveCount = Annotated[int, Field(ge=1), BeforeValidator(_not_boolean)]
 _Path = Annotated[Path, BeforeValidator(_not_blank)]
 
 
@@ -40,15 +32,15 @@ class Word2VecOptions(DriverOptions):
     init: _Path | None = None
     encoding: str = "utf-8"
     hs: bool = False
-    negative: Annotated[_Count, Field(le=1000)] = 5
-    dimensions: Annotated[_PositiveCount, Field(le=65_536)] = 100
-    window: Annotated[_PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
-    min_count: _Count = 5
+    negative: Annotated[Count, Field(le=1000)] = 5
+    dimensions: Annotated[PositiveCount, Field(le=65_536)] = 100
+    window: Annotated[PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
+    min_count: Count = 5
     sample: Annotated[float, Field(ge=0, lt=1)] = 1e-3
-    epochs: _PositiveCount = 5
+    epochs: PositiveCount = 5
     alpha: Annotated[float, Field(gt=0, le=1)] = 0.025
     ns_exponent: Annotated[float, Field(ge=-10, le=10)] = 0.75
-    seed: Annotated[_Count, Field(lt=2**63)] = 1
+    seed: Annotated[Count, Field(lt=2**63)] = 1
 
     @field_validator("encoding")
     @classmethod
