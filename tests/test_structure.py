@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -64,8 +65,7 @@ def test_a_built_in_driver_imports_only_public_names(driver):
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Import):
             assert not any(alias.name.startswith("voidps.") for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module.startswith("voidps"):
-            if not node.module.startswith(f"voidps.{driver}"):
-                assert node.module in public
-                exported = importlib.import_module(node.module).__all__
-                assert {alias.name for alias in node.names} <= set(exported)
+        elif isinstance(node, ast.ImportFrom) and re.match(rf"voidps(?!\.{driver})", node.module):
+            assert node.module in public
+            exported = importlib.import_module(node.module).__all__
+            assert {alias.name for alias in node.names} <= set(exported)

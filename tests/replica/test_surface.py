@@ -4,8 +4,10 @@ import asyncio
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
+from tests.replica.test_contracts import HalfPrecision
 from tests.simulated import simulated
 from voidps import (
     ConfigurationError,
@@ -127,3 +129,30 @@ async def test_the_master_forms_params_are_updated_in_place_after_a_resume(tmp_p
         ):
             await add_ones(w, 1)
         assert set(params["w"]) == {run}
+
+
+class Unconfigured(HalfPrecision):
+    """It keeps its own figures, and says nothing of updates."""
+
+    def statistics(self):
+        return {"mood": "fine"}
+
+
+@simulated
+async def test_a_driver_object_stands_in_for_the_job_files(tmp_path):
+    network, config = MemoryNetwork(), VoidConfiguration(output=tmp_path)
+    driver = Unconfigured()
+    master = ModelParameterServer(
+        config, is_master=True, driver=Unconfigured(), transport=network.transport()
+    )
+    worker = ModelParameterServer(config, zeros(), driver=driver, transport=network.transport())
+    async with master, worker:
+        await add_ones(worker, 3)
+        summary, _ = await asyncio.gather(master.finish(), worker.finish())
+    assert worker.driver is driver
+    assert (summary["outcome"], summary["master"]["mood"]) == ("finished", "fine")
+    assert set(load_file(tmp_path / "model.safetensors")["w"]) == {3}
+    with pytest.raises(ConfigurationError, match="its own object"):
+        ModelParameterServer(config, zeros(), driver=driver)
+    with pytest.raises(ConfigurationError, match="instance of a ReplicaDriver"):
+        ModelParameterServer(config, zeros(), driver=Unconfigured)

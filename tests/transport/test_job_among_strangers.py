@@ -70,7 +70,7 @@ async def terabyte_zeromq_frame(address, secret):
 
 async def terabyte_array(address, secret):
     greetings = {"w": [2, ["|u1", TERABYTE]]}
-    hello = ["Hello", ["id", "worker", None, "", False, 0, {}, greetings]]
+    hello = [".Hello", ["id", "worker", None, "", False, 0, {}, greetings]]
     async with link_to(address, secret) as link:
         link.send([msgpack.packb([PROTOCOL_VERSION, hello]), b"x"])
         with pytest.raises(PeerLostError):

@@ -177,7 +177,7 @@ def test_a_senders_mistake_names_the_field(message, complaint):
         ([header("Loose", 1, 2)], "at most 1 fields"),
         ([header("Loose", msgpack.ExtType(1, b""))], "expected plain data"),
         ([header("Loose", [1.0, []])], "expected plain data"),
-        ([header("Frame", [["Loose", [1]]])], "expected TrainingMessage"),
+        ([header(".Frame", [["Loose", [1]]])], "expected TrainingMessage"),
         ([header("Batch", ["|O", 1]), bytes(8)], "not an array type"),
         ([header("Batch", ["|u1", -1]), b"x"], "shape is malformed"),
         ([header("Batch", ["|u1", 10**12]), b"x"], "claims 1000000000000 bytes"),
@@ -248,3 +248,9 @@ def test_the_header_limit_holds_both_ways(monkeypatch):
 def test_the_size_estimate_sees_nested_bulk():
     message = Loose({"a": [Batch(np.zeros(10_000))], "b": b"x" * 5000})
     assert 85_000 < message_bytes(message) < 85_300
+
+
+def test_a_plugin_may_name_a_message_as_voidps_does():
+    theirs = dataclass(frozen=True)(type("Frame", (VoidMessage,), {"__module__": __name__}))
+    codec = MessageCodec([Frame, theirs])
+    assert [type(codec.decode(codec.encode(m))) for m in (theirs(), Frame([]))] == [theirs, Frame]

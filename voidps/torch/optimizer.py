@@ -55,8 +55,8 @@ class DistributedOptimizer(Optimizer):
         self._entered = True
         return self
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        self._sync.close(error)
+    def __exit__(self, *exception: Any) -> None:
+        self._sync.close(exception[1])
 
     def close(self) -> None:
         """Leave the job, as the end of the `with` block does."""

@@ -9,7 +9,7 @@ import numpy as np
 from voidps.errors import ConfigurationError, ProtocolError
 from voidps.wire.messages import VoidMessage
 from voidps.wire.schemas import fields_of
-from voidps.wire.tagged import pack_message, unpack_message
+from voidps.wire.tagged import pack_message, unpack_message, wire_name
 from voidps.wire.walk import Buffer, FieldCodec, Mismatch, Walk
 
 # Covers packets and messages alike, so a node of another version is refused at its first packet.
@@ -34,7 +34,7 @@ class MessageCodec:
             if not (isinstance(kind, type) and issubclass(kind, VoidMessage)):
                 raise ConfigurationError(f"{kind!r} is not a subclass of VoidMessage")
             fields = fields_of(kind)  # type: ignore[arg-type]
-            known = self._registered.setdefault(kind.__name__, fields).kind
+            known = self._registered.setdefault(wire_name(kind), fields).kind
             if known is not kind:
                 raise ConfigurationError(
                     f"two message classes are named {kind.__name__}, in {known.__module__} and in "

@@ -18,6 +18,11 @@ _LIST, _TUPLE, _ARRAY, _MESSAGE = range(4)
 _MESSAGE_FORMS = ((str, list, str, int), (str, list))
 
 
+def wire_name(kind: type) -> str:
+    """voidps's own start with a dot, so that a new one can never clash with a plugin's."""
+    return f".{kind.__name__}" if kind.__module__.startswith("voidps.") else kind.__name__
+
+
 def plain_scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
@@ -26,7 +31,7 @@ def pack_message(value: Any, walk: Walk, declared: FieldCodec | None = None) -> 
     base = declared.kind if declared else VoidMessage
     if not isinstance(value, base):
         raise Mismatch.expected(base.__name__, value)
-    name = type(value).__name__
+    name = wire_name(type(value))
     fields = _look_up(name, walk, declared)
     if fields.kind is not type(value):
         raise Mismatch(f"another class is registered under the name {name}")
@@ -50,7 +55,7 @@ def unpack_message(raw: Any, walk: Walk, declared: FieldCodec | None = None) -> 
 
 
 def _look_up(name: str, walk: Walk, declared: FieldCodec | None) -> FieldCodec:
-    if declared and name == declared.kind.__name__:
+    if declared and name == wire_name(declared.kind):
         return declared
     if name not in walk.registered:
         raise Mismatch(f"{name[:80]!r} is not a message type that this node's drivers declare")

@@ -38,7 +38,7 @@ from voidps.word2vec.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from voidps.word2vec.shard.tables import Step, Tables
-    from voidps.word2vec.worker import Worker
+    from voidps.word2vec.worker import CorpusWorker
 
 _Result = TypeVar("_Result")
 _INLINE_PRODUCTS = 50_000_000  # multiplications, about 20 ms: more than that goes to a thread
@@ -280,10 +280,10 @@ def _compile(hs: bool) -> None:
     warm_up(hs)
 
 
-def _load_worker() -> "type[Worker]":
+def _load_worker() -> "type[CorpusWorker]":
     """Load numba, while the shards do."""
     from voidps.word2vec.text.lexicon import Lexicon
-    from voidps.word2vec.worker import Worker
+    from voidps.word2vec.worker import CorpusWorker
 
     Lexicon().ids(b"")
-    return Worker
+    return CorpusWorker

@@ -31,7 +31,7 @@ class _Sent:
     frame: int
 
 
-class Worker:
+class CorpusWorker:
     def __init__(
         self,
         node: VoidParameterServer,

@@ -27,17 +27,19 @@ class TrainerProvider:
 
     @classmethod
     def from_config(cls, config: VoidConfiguration, given: Iterable[TrainingDriver] = ()) -> Self:
-        """The drivers that `config` names. One in `given` stands in for a named one of its type."""
+        """The drivers that `config` names. One in `given` stands in for any with its messages."""
         provider = cls(given)
-        taken = {driver.target_message_class for driver in provider.drivers}
+        taken = set(provider.message_types)
         for name in config.drivers:
             kind = load_driver_class(config, name)
-            if getattr(kind, "target_message_class", None) not in taken:
-                driver = build_driver(config, name, kind)
-                try:
+            if getattr(kind, "target_message_class", None) in taken:
+                continue  # unbuilt, since the job file may lack options that the given one has
+            driver = build_driver(config, name, kind)
+            try:
+                if not taken or taken.isdisjoint(driver.accepted_types()):
                     provider.register(driver)
-                except ConfigurationError as error:
-                    raise config.error_at("drivers", name, cause=str(error)) from None
+            except ConfigurationError as error:
+                raise config.error_at("drivers", name, cause=str(error)) from None
         return provider
 
     def register(self, driver: TrainingDriver) -> None:
