@@ -26,6 +26,7 @@ MODULES = [
     "voidps.transport",
     "voidps.word2vec",
 ]
+DRIVERS = ["averaging", "cbow", "gradient_sharing", "skipgram"]
 
 # These have no underscore, but only voidps itself calls them, and the manual does not promise them.
 INTERNAL = {
@@ -111,7 +112,7 @@ def commands():
 
 def settings():
     """The defaults of the job's keys and of each driver's options."""
-    drivers = {name: pkgutil.resolve_name(path) for name, path in plugins().items()}
+    drivers = {name: pkgutil.resolve_name(plugins()[name]) for name in DRIVERS}
     job = VoidConfiguration().job_settings()
     return {"job": job} | {name: _defaults(driver.Options) for name, driver in drivers.items()}
 
