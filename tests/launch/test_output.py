@@ -1,10 +1,10 @@
 import pytest
 
 from voidps.config import VoidConfiguration
-from voidps.launch.backends.backend import LocalProcess
+from voidps.launch.backends.backend import Backend
 from voidps.launch.backends.child import Child
 from voidps.launch.endings import Exit, JobEnding
-from voidps.launch.nodes import NodeName, thread_limits
+from voidps.launch.nodes import NodeName, NodeSpec, thread_limits
 from voidps.launch.output import NodeOutput
 from voidps.launch.run_folder import settle_summary
 from voidps.launcher_reports import report_line
@@ -74,7 +74,7 @@ async def test_a_script_reports_the_class_of_error_that_it_dies_of(tmp_path, end
     )
     output = NodeOutput(None, print, print)
     config = VoidConfiguration(script=script)
-    code = await LocalProcess(NodeName("worker"), config, False, output.feed).run()
+    code = await Backend().process(NodeSpec(NodeName("worker"), config), output.feed).run()
     assert (code, output.close(code).misconfigured) == (1, misconfigured)
 
 
@@ -100,7 +100,7 @@ def test_a_bar_that_ends_no_line_is_shown_now_and_then():
     ("script", "code"), [("exit 137", 137), ("kill -KILL $$", -9), ("kill -TERM $$", -15)]
 )
 async def test_an_exit_code_is_not_taken_for_a_signal(script, code):
-    assert await Child().run(["/bin/sh", "-c", script], {}) == code
+    assert await Child(["/bin/sh", "-c", script], {}).run() == code
 
 
 def test_a_late_interrupt_leaves_a_finished_summary_alone(tmp_path):

@@ -110,7 +110,7 @@ def test_any_array_comes_back_from_a_tensor_file(tmp_path, monkeypatch, dtype, s
     writer = tensor_file.TensorWriter(path, {"a": tensor_file.Form(native, shape)}, {})
     writer.write(np.asfortranarray(array).reshape(shape))
     writer.commit()
-    assert np.array_equal(tensor_file.SavedTensor(path, "a", native, shape).read(), array)
+    assert np.array_equal(tensor_file.SavedTensor(native, shape, path, "a").read(), array)
 
 
 @pytest.mark.parametrize("shards", [0, 2])

@@ -10,11 +10,7 @@ from voidps.errors import ConfigurationError
 from voidps.launch.host import host_node, log_to_stderr
 from voidps.launch.preflight import check_node
 from voidps.launch.script import run_script
-from voidps.node import (
-    NodeRole,
-    Outcome,
-    VoidParameterServer,
-)
+from voidps.node import NodeRole, Outcome, VoidParameterServer
 
 
 def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:

@@ -8,7 +8,7 @@ from voidps.cli import text
 from voidps.cli.display import JobDisplay
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.launch.backends.backend import Backend, LocalBackend
+from voidps.launch.backends.backend import Backend
 from voidps.launch.job import JobResult, launch
 from voidps.launch.run_folder import log_path
 from voidps.node import JobStatus, Outcome
@@ -34,7 +34,7 @@ def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local
 
 def _backend(name: str) -> Backend:
     if name == "local":
-        return LocalBackend()
+        return Backend()
     try:
         from voidps.launch.backends.ray_backend import RayBackend
     except ModuleNotFoundError as error:

@@ -49,11 +49,9 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     except USAGE_ERRORS as error:
         return Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
     except VoidError as error:
-        return (
-            _ended(Outcome.INTERRUPTED)
-            if signalled.is_set()
-            else _ended(Outcome.FAILED, str(error))
-        )
+        if not signalled.is_set():
+            return _ended(Outcome.FAILED, str(error))
+        return _ended(Outcome.INTERRUPTED)
     finally:
         stopping.cancel()
     if summary := node.summary:

@@ -1,8 +1,6 @@
 """A whole job from first check to last word, as `voidps run` does it."""
 
 import asyncio
-import contextlib
-import signal
 from dataclasses import dataclass
 
 from voidps.config import VoidConfiguration
@@ -25,18 +23,11 @@ class JobResult:
 def launch(
     config: VoidConfiguration, backend: Backend, view: JobView, *, resume: bool = False
 ) -> JobResult:
-    """Run every node until the job ends. It takes over SIGINT and SIGTERM meanwhile."""
     provider = preflight.check_job(config, gets_secret=backend.makes_secret)
     preflight.check_workers_have_work(config, provider)
-    with run_folder.claim(config, resume), contextlib.closing(backend):
+    with run_folder.claim(config, resume), backend:
         supervisor = Supervisor(backend.prepare(config), backend, view, resume)
-        ending = asyncio.run(_supervise(supervisor))
+        with dialling_quietly():
+            ending = asyncio.run(supervisor.run())
         summary = run_folder.settle_summary(config, supervisor.summary, ending)
     return JobResult(ending, summary, supervisor.policy.failures)
-
-
-async def _supervise(supervisor: Supervisor) -> JobEnding:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, supervisor.interrupt)
-    with dialling_quietly():
-        return await supervisor.run()

@@ -5,27 +5,24 @@ import collections
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 from voidps.config import VoidConfiguration
 from voidps.errors import VoidError
 from voidps.launch.policy import Notice, TellExit
 from voidps.node import JobControl, JobStatus
+from voidps.node.concurrency import now
 
 _POLL_SECONDS = 0.5
 
 
+@dataclass
 class MasterLink:
-    def __init__(
-        self,
-        config: VoidConfiguration,
-        on_status: Callable[[JobStatus], None],
-        on_heard: Callable[[TellExit, bool], None],
-    ) -> None:
-        self._config = config
-        self._on_status = on_status
-        self._on_heard = on_heard
-        self._unsent: collections.deque[Notice] = collections.deque()
-        self._wake = asyncio.Event()
+    config: VoidConfiguration
+    on_status: Callable[[JobStatus], None]
+    on_heard: Callable[[TellExit, bool], None]
+    _unsent: collections.deque[Notice] = field(default_factory=collections.deque)
+    _wake: asyncio.Event = field(default_factory=asyncio.Event)
 
     def tell(self, notice: Notice) -> None:
         self._unsent.append(notice)
@@ -33,15 +30,14 @@ class MasterLink:
 
     async def run(self) -> None:
         """Returns once the master has not answered a whole `connect_timeout` of dialling."""
-        loop = asyncio.get_running_loop()
-        answered = loop.time()
-        while loop.time() - answered < self._config.connect_timeout:
+        answered = now()
+        while now() - answered < self.config.connect_timeout:
             with contextlib.suppress(VoidError):
-                async with JobControl(self._config) as job:
+                async with JobControl(self.config) as job:
                     try:
                         await self._converse(job)
                     finally:
-                        answered = loop.time()
+                        answered = now()
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _converse(self, job: JobControl) -> None:
@@ -50,7 +46,7 @@ class MasterLink:
             while self._unsent:
                 await self._deliver(job, self._unsent[0])
                 self._unsent.popleft()
-            self._on_status(await job.typed_status())
+            self.on_status(await job.typed_status())
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
                     await self._wake.wait()
@@ -61,7 +57,7 @@ class MasterLink:
             return
         await job.script_exited(notice.rank, notice.code, restarting=notice.restarting)
         if notice.restarting:
-            self._on_heard(notice, (await job.typed_status()).is_over)
+            self.on_heard(notice, (await job.typed_status()).is_over)
 
 
 @contextlib.contextmanager

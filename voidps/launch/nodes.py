@@ -37,19 +37,32 @@ class NodeName:
 MASTER = NodeName("master")
 
 
-def command(role: Role, config: VoidConfiguration, resume: bool = False) -> list[str]:
-    if role == "worker" and config.script is not None:
-        return [sys.executable, str(config.script), *config.args]
-    # -P keeps the working directory's files from shadowing installed modules.
-    return [sys.executable, "-P", "-m", "voidps.launch.host", role, *(["--resume"] * resume)]
+@dataclass(frozen=True)
+class NodeSpec:
+    """One life of one node, as a process to be started."""
 
+    name: NodeName
+    config: VoidConfiguration
+    resume: bool = False
 
-def environment(role: Role, config: VoidConfiguration, base: Mapping[str, str]) -> dict[str, str]:
-    variables = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1", **base, **config.to_env()}
-    if role == "worker" and config.script is not None and config.folder is not None:
-        folders = [str(config.folder), base.get("PYTHONPATH", "")]
-        variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    return variables
+    @property
+    def is_script(self) -> bool:
+        return self.name.role == "worker" and self.config.script is not None
+
+    def command(self) -> list[str]:
+        if self.is_script:
+            return [sys.executable, str(self.config.script), *self.config.args]
+        # -P keeps the working directory's files from shadowing installed modules.
+        host = [sys.executable, "-P", "-m", "voidps.launch.host", self.name.role]
+        return [*host, "--resume"] if self.resume else host
+
+    def environment(self, added: Mapping[str, str]) -> dict[str, str]:
+        defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
+        variables = {**defaults, **os.environ, **added, **self.config.to_env()}
+        if self.is_script and self.config.folder is not None:
+            folders = [str(self.config.folder), os.environ.get("PYTHONPATH", "")]
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        return variables
 
 
 def thread_limits(threads: int) -> dict[str, str]:

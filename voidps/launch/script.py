@@ -2,17 +2,15 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 import signal
 
 from voidps.config import VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, VoidError
-from voidps.launch import nodes
 from voidps.launch.backends.child import Child
 from voidps.launch.endings import BAD_USAGE, EXIT_CODES, Exit
 from voidps.launch.master_link import dialling_quietly
-from voidps.launch.nodes import Urgency
+from voidps.launch.nodes import NodeName, NodeSpec, Urgency
 from voidps.node import JobControl, Outcome
 
 # After a job that ended well the master is gone, so this is how long the command lingers.
@@ -23,7 +21,8 @@ async def run_script(config: VoidConfiguration) -> Exit:
     """Run the script on our own terminal, pass signals on, and tell the master how it ended."""
     # Only the master knows which rank the script got, and it finds the script by this token.
     config = config.replace(launch_token=secrets.token_hex(8))
-    child = Child()
+    node = NodeSpec(NodeName("worker"), config)
+    child = Child(node.command(), node.environment({}))
     signals: list[int] = []
 
     def pass_on(number: int) -> None:
@@ -36,9 +35,7 @@ async def run_script(config: VoidConfiguration) -> Exit:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
     probe = asyncio.create_task(_stop_if_refused(config, child))
-    code = await child.run(
-        nodes.command("worker", config), nodes.environment("worker", config, os.environ)
-    )
+    code = await child.run()
     probe.cancel()
     await asyncio.wait([probe])
     if not probe.cancelled():

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import signal
 from collections.abc import Callable, Coroutine
 from typing import Protocol
 
@@ -10,10 +11,11 @@ from voidps.launch import policy
 from voidps.launch.backends.backend import Backend, NodeProcess
 from voidps.launch.endings import JobEnding
 from voidps.launch.master_link import MasterLink
-from voidps.launch.nodes import MASTER, NodeName
+from voidps.launch.nodes import MASTER, NodeName, NodeSpec
 from voidps.launch.output import NodeOutput
 from voidps.launch.run_folder import log_path
 from voidps.node import JobStatus, Summary
+from voidps.node.concurrency import now
 
 
 class JobView(Protocol):
@@ -43,6 +45,9 @@ class Supervisor:
         self._events.put_nowait(self.policy.begin)
 
     async def run(self) -> JobEnding:
+        """Run every node until the job ends. It takes over SIGINT and SIGTERM meanwhile."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupt)
         async with self._tasks:
             while (ending := self.policy.ending) is None:
                 try:
@@ -54,8 +59,8 @@ class Supervisor:
                     self._perform(action)
         return ending
 
-    def interrupt(self) -> None:
-        self._events.put_nowait(lambda: self.policy.interrupt(_now()))
+    def _interrupt(self) -> None:
+        self._events.put_nowait(lambda: self.policy.interrupt(now()))
 
     def _perform(self, action: policy.Action) -> None:
         match action:
@@ -77,7 +82,8 @@ class Supervisor:
             functools.partial(self._show, node),
             self._master_listening if node == MASTER else lambda _: None,
         )
-        process = self._processes[node] = self._backend.process(node, config, resume, output.feed)
+        spec = NodeSpec(node, config, resume)
+        process = self._processes[node] = self._backend.process(spec, output.feed)
         return self._watch(node, process, output)
 
     async def _watch(self, node: NodeName, process: NodeProcess, output: NodeOutput) -> None:
@@ -86,7 +92,7 @@ class Supervisor:
             self.summary = ending.summary
             self._link[1].cancel()
             self._link = None
-        self._events.put_nowait(lambda: self.policy.exited(node, ending, _now()))
+        self._events.put_nowait(lambda: self.policy.exited(node, ending, now()))
 
     def _show(self, node: NodeName, line: str) -> None:
         # Once interrupted, every script reports that the job went away. That stays in its log.
@@ -98,7 +104,7 @@ class Supervisor:
         self._view.notice(f"the master is at {self._config.master}")
         link = MasterLink(self._config, self._master_reported, self._master_heard)
         self._link = link, self._tasks.create_task(self._follow_master(link))
-        self._events.put_nowait(lambda: self.policy.master_listening(_now()))
+        self._events.put_nowait(lambda: self.policy.master_listening(now()))
 
     async def _follow_master(self, link: MasterLink) -> None:
         await link.run()
@@ -107,7 +113,7 @@ class Supervisor:
     def _master_reported(self, status: JobStatus) -> None:
         self._view.status(status)
         states = {worker.rank or 0: worker.state for worker in status.workers}
-        self._events.put_nowait(lambda: self.policy.workers_seen(states, _now()))
+        self._events.put_nowait(lambda: self.policy.workers_seen(states, now()))
 
     def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:
         self._events.put_nowait(lambda: self.policy.master_heard(notice, job_over))
@@ -120,7 +126,3 @@ def _with_port(config: VoidConfiguration, port: int) -> VoidConfiguration:
     return config.replace(
         **{key: str(Address(each.host, port)) for key, each in addresses.items() if each.port == 0}
     )
-
-
-def _now() -> float:
-    return asyncio.get_running_loop().time()

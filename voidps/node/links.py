@@ -28,26 +28,19 @@ class Channel:
     reader: asyncio.Task[None] = field(init=False)
 
 
+@dataclass(eq=False)
 class Links:
     """Hands each peer's messages to `deliver` in order, and reads on only when that returns."""
 
-    def __init__(
-        self,
-        codec: MessageCodec,
-        background: Background,
-        budget: int,
-        deliver: Callable[[Peer, VoidMessage], Awaitable[None]],
-        on_lost: Callable[[Peer, PeerLostError], Awaitable[None]],
-    ) -> None:
-        self.channels: dict[str, Channel] = {}
-        self.refused = 0
-        self.codec = codec
-        self._background = background
-        self._budget = budget
-        self._deliver = deliver
-        self._on_lost = on_lost
-        self._closed_links_sent = 0
-        self._closed_links_received = 0
+    codec: MessageCodec
+    background: Background
+    budget: int
+    deliver: Callable[[Peer, VoidMessage], Awaitable[None]]
+    on_lost: Callable[[Peer, PeerLostError], Awaitable[None]]
+    channels: dict[str, Channel] = field(default_factory=dict)
+    refused: int = 0
+    _closed_links_sent: int = 0
+    _closed_links_received: int = 0
 
     @property
     def bytes_sent(self) -> int:
@@ -61,7 +54,7 @@ class Links:
     def attach(self, peer: Peer, link: Link) -> None:
         channel = self.channels[peer.id] = Channel(peer, link)
         link.trust()
-        channel.reader = self._background.spawn(self._read(channel))
+        channel.reader = self.background.spawn(self._read(channel))
 
     async def detach(self, peer_id: str, reason: str) -> None:
         """End the link, and return once its last message and its loss have been dealt with."""
@@ -88,8 +81,8 @@ class Links:
         # Only clients are made to wait: two shards that waited for each other would deadlock.
         is_client = channel.peer.role is NodeRole.WORKER
         while True:
-            if is_client and link.queued_bytes > self._budget:
-                await link.drain(self._budget)
+            if is_client and link.queued_bytes > self.budget:
+                await link.drain(self.budget)
             try:
                 # In a deque, so that this frame holds no reference while the next one arrives.
                 arrived = deque([await link.receive()])
@@ -101,7 +94,7 @@ class Links:
                 await asyncio.sleep(0)
                 next_yield = loop.time() + _SECONDS_BETWEEN_YIELDS
         try:
-            await self._on_lost(channel.peer, lost)
+            await self.on_lost(channel.peer, lost)
         finally:
             self._closed_links_sent += link.bytes_sent
             self._closed_links_received += link.bytes_received
@@ -110,7 +103,7 @@ class Links:
     async def _handle(self, channel: Channel, frames: list[memoryview]) -> None:
         channel.received += 1
         try:
-            await self._deliver(channel.peer, self.codec.decode(frames))
+            await self.deliver(channel.peer, self.codec.decode(frames))
         except ProtocolError as error:
             self.refuse(channel.peer, error)
             self.send([channel.peer.id], MessageRefused(channel.received, str(error)))

@@ -50,7 +50,7 @@ class Membership:
         self.outcome: Outcome | None = None
         self._workers = workers
         self.failure_timeout = failure_timeout
-        self._supervised = supervised
+        self.supervised = supervised
         self._awaited: set[int] = set()
         self._patience_ends = math.inf
 
@@ -138,7 +138,7 @@ class Membership:
         """
 
         def may_come(rank: int, worker: Participant) -> bool:
-            is_watched = self._supervised and rank < self._workers
+            is_watched = self.supervised and rank < self._workers
             is_likely = not certain and worker.state is NodeState.FINISHED
             return worker.is_linked or (worker.may_be_alive and (is_watched or is_likely))
 
@@ -184,6 +184,6 @@ class Membership:
         if self.in_state(NodeState.TRAINING):
             return False
         finished, failed = self.in_state(NodeState.FINISHED), self.in_state(NodeState.FAILED)
-        if self._supervised:
+        if self.supervised:
             return all(rank in finished or rank in failed for rank in range(self._workers))
         return bool(finished)

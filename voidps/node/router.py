@@ -19,6 +19,7 @@ from voidps.wire import Frame, MessageCodec, TrainingMessage, VoidMessage
 
 Handler = Callable[[Peer, Any], Awaitable[None] | None]
 HOLDERS = (NodeRole.MASTER, NodeRole.SHARD)
+_REQUESTS = (TrainingMessage, Frame)
 
 
 class Hooks(Protocol):
@@ -35,11 +36,12 @@ class _Route(NamedTuple):
 
 class Router:
     def __init__(
-        self, identity: Identity, life: Lifecycle, hooks: Hooks, codec: MessageCodec, budget: int
+        self, identity: Identity, life: Lifecycle, hooks: Hooks, kinds: Iterable[type], budget: int
     ) -> None:
         self.peers: dict[str, Peer] = {}
         """Those of whom the drivers have heard."""
         self.on_lost: list[Callable[[Peer, PeerLostError], None]] = []
+        codec = MessageCodec([*NODE_MESSAGES, *kinds])
         self.links = Links(codec, life.background, budget, self.deliver, self._lose)
         self.hook_lock = _HookLock(self._deliver_own, life)
         self._identity, self._life, self._hooks = identity, life, hooks
@@ -67,9 +69,11 @@ class Router:
         handler, _, is_hook = self._route_of(peer, message)
         if is_hook:
             async with self.hook_lock:
-                await _call(handler, peer, message)
+                if (pending := handler(peer, message)) is not None:
+                    await pending
         else:
-            await _call(handler, peer, message)
+            if (pending := handler(peer, message)) is not None:
+                await pending
             self._life.wake()
 
     async def attach(self, peer: Peer, link: Link) -> None:
@@ -89,14 +93,15 @@ class Router:
     async def _deliver_own(self) -> None:
         while self._to_self:
             me, message = self._identity.me, self._to_self.popleft()
-            await _call(self._route_of(me, message).handler, me, message)
+            if (pending := self._route_of(me, message).handler(me, message)) is not None:
+                await pending
 
     async def _pass_through_lock(self) -> None:
         async with self.hook_lock:
             pass
 
     def _route_of(self, peer: Peer, message: VoidMessage) -> _Route:
-        kind = TrainingMessage if isinstance(message, TrainingMessage | Frame) else type(message)
+        kind = TrainingMessage if isinstance(message, _REQUESTS) else type(message)
         route = self._routes.get(kind)
         if route is None and kind not in NODE_MESSAGES and kind is not TrainingMessage:
             route = self._routes[kind] = _Route(self._hooks.on_message, tuple(NodeRole), True)
@@ -117,8 +122,3 @@ class _HookLock(asyncio.Lock):
         finally:
             self.release()
             self._life.wake()
-
-
-async def _call(handler: Handler, peer: Peer, message: VoidMessage) -> None:
-    if (pending := handler(peer, message)) is not None:
-        await pending

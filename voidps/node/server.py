@@ -10,10 +10,13 @@ from numpy.typing import ArrayLike
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError
 from voidps.node.concurrency import as_void_error, uninterrupted
-from voidps.node.peers import NodeRole, Peer
+from voidps.node.lifecycle import Lifecycle
+from voidps.node.membership import Membership
+from voidps.node.peers import Identity, NodeRole, Peer
 from voidps.node.plugin.clipboard import Clipboard
-from voidps.node.plugin.context import NodeSetup
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import NodeClient, TrainingDriver
+from voidps.node.plugin.hooks import Drivers
 from voidps.node.plugin.provider import TrainerProvider
 from voidps.node.requests.vectors import AssignRequest, StorageDriver, VectorRequest, rows_of
 from voidps.node.roles.base import BaseRole
@@ -21,6 +24,7 @@ from voidps.node.roles.handshake import link_settings
 from voidps.node.roles.master import MasterRole
 from voidps.node.roles.shard import ShardRole
 from voidps.node.roles.worker import WorkerRole
+from voidps.node.router import Router
 from voidps.node.status import Summary
 from voidps.node.storage.arrays import Array, Row, Storage
 from voidps.transport import Transport, ZmqTransport
@@ -60,7 +64,7 @@ class VoidParameterServer:
         self.transport = transport or ZmqTransport()
         self.storage = Storage()
         self.clipboard = Clipboard()
-        self._flags = resume, supervised, observer
+        self._resume, self._supervised, self._observer = resume, supervised, observer
         self._given: list[TrainingDriver] = []
         self._started: BaseRole | None = None
 
@@ -182,12 +186,19 @@ class VoidParameterServer:
             raise as_void_error(error, DriverError, program.__qualname__)  # noqa: B904
 
     def _build(self, provider: TrainerProvider) -> BaseRole:
-        setup = NodeSetup(self.config, self.transport, self.storage, self.clipboard, *self._flags)
-        rank = None if setup.observer or self.role is NodeRole.MASTER else self.config.rank
-        me = Peer(self.transport.new_id(), self.role, rank)
+        config, life = self.config, Lifecycle()
+        rank = None if self._observer or self.role is NodeRole.MASTER else config.rank
+        identity = Identity(Peer(self.transport.new_id(), self.role, rank), config.shards)
+        drivers = Drivers(provider, life)
+        router = Router(identity, life, drivers, provider.message_types, config.buffer_bytes)
+        membership = Membership(config.workers, config.failure_timeout, supervised=self._supervised)
+        core = NodeCore(
+            config, self.transport, self.storage, self.clipboard, identity, life, router, membership
+        )
         if self.role is NodeRole.MASTER:
-            return MasterRole(setup, provider, me, self._export)
-        return (ShardRole if self.role is NodeRole.SHARD else WorkerRole)(setup, provider, me)
+            return MasterRole(core, drivers, self._resume, self._export)
+        joining = ShardRole if self.role is NodeRole.SHARD else WorkerRole
+        return joining(core, drivers, self._observer)
 
     @property
     def _role(self) -> BaseRole:

@@ -1,103 +1,50 @@
-"""Where nodes run. The supervisor needs only this much of an engine."""
+"""Where nodes run: on this machine, unless a subclass takes them elsewhere."""
 
 import contextlib
-import os
 import socket
 import sys
-from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
 from voidps.config import Address, VoidConfiguration
-from voidps.launch import nodes
 from voidps.launch.backends.child import Child
-from voidps.launch.nodes import NodeName, Urgency
+from voidps.launch.nodes import SUPERVISED, NodeSpec, Urgency, thread_limits, usable_cores
 
 
-class NodeProcess(ABC):
+class NodeProcess(Protocol):
     """One life of one node."""
 
-    @abstractmethod
     async def run(self) -> int:
         """Start it and return its exit code, or minus the signal. Cancelling ends it."""
 
-    @abstractmethod
     def stop(self, urgency: Urgency) -> None:
         """Make `run` return. It may be called at any time, and again."""
 
 
-class Backend(ABC):
+class Backend(contextlib.ExitStack):
+    """Leaving it releases what `prepare` took, even if that failed halfway."""
+
     makes_secret = False
     """Whether `prepare` gives a secret to a job that has none."""
     holds_port = False
     """Whether `prepare` has secured the master's port, so that all nodes can start at once."""
 
-    @abstractmethod
     def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
         """Get ready for this job, and return it with what the engine adds, such as an address."""
-
-    @abstractmethod
-    def process(
-        self,
-        node: NodeName,
-        config: VoidConfiguration,
-        resume: bool,
-        on_output: Callable[[bytes], None],
-    ) -> NodeProcess:
-        """A process for `node` that has not been started."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """Release what `prepare` took, even if it failed halfway."""
-
-
-class LocalProcess(NodeProcess):
-    def __init__(
-        self,
-        node: NodeName,
-        config: VoidConfiguration,
-        resume: bool,
-        on_output: Callable[[bytes], None],
-    ) -> None:
-        added = nodes.thread_limits(nodes.usable_cores() // config.workers) | nodes.SUPERVISED
-        self._command = nodes.command(node.role, config, resume)
-        self._environment = nodes.environment(node.role, config, {**os.environ, **added})
-        self._child = Child(on_output)
-
-    async def run(self) -> int:
-        return await self._child.run(self._command, self._environment)
-
-    def stop(self, urgency: Urgency) -> None:
-        self._child.stop(urgency)
-
-
-class LocalBackend(Backend):
-    """Every node is a process on this machine."""
-
-    def __init__(self) -> None:
-        self._held = contextlib.ExitStack()
-
-    def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
         if sys.platform != "linux" or config.bind or "master" in config.model_fields_set:
             return with_master_on("127.0.0.1", config)
         # Linux lets the master listen on a port that we have bound and do not listen on. It is
         # given to nobody else meanwhile, not even between two lives of the master.
-        holder = self._held.enter_context(socket.socket())
+        holder = self.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         self.holds_port = True
         return config.replace(master=str(Address(*holder.getsockname())))
 
-    def process(
-        self,
-        node: NodeName,
-        config: VoidConfiguration,
-        resume: bool,
-        on_output: Callable[[bytes], None],
-    ) -> NodeProcess:
-        return LocalProcess(node, config, resume, on_output)
-
-    def close(self) -> None:
-        self._held.close()
+    def process(self, node: NodeSpec, on_output: Callable[[bytes], None]) -> NodeProcess:
+        """A process for `node` that has not been started."""
+        added = thread_limits(usable_cores() // node.config.workers) | SUPERVISED
+        return Child(node.command(), node.environment(added), on_output)
 
 
 def with_master_on(host: str, config: VoidConfiguration) -> VoidConfiguration:

@@ -16,19 +16,25 @@ from voidps.launch.nodes import Urgency
 class Child(asyncio.SubprocessProtocol):
     """Without `on_output` the process shares our standard output and error."""
 
-    def __init__(self, on_output: Callable[[bytes], None] | None = None) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        on_output: Callable[[bytes], None] | None = None,
+    ) -> None:
+        self._environment = {**environment, keeper.COMMAND: json.dumps(command)}
         self._on_output = on_output
         self._transport: asyncio.SubprocessTransport | None = None
         self._early_stop: Urgency | None = None
         self._ended = asyncio.Event()
 
-    async def run(self, command: Sequence[str], environment: Mapping[str, str]) -> int:
+    async def run(self) -> int:
         """The exit code, or minus the signal. By then no descendant is left."""
         captured = self._on_output is not None
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: self,
             *(sys.executable, "-I", "-S", keeper.__file__),
-            env={**environment, keeper.COMMAND: json.dumps(command)},
+            env=self._environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if captured else None,
             stderr=subprocess.STDOUT if captured else None,

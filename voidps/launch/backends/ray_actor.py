@@ -1,16 +1,14 @@
 """The actor that runs one node's process on a Ray machine, and holds its output for collection."""
 
 import asyncio
-import os
+from dataclasses import replace
 from pathlib import Path
 
 import ray
 
-from voidps.config import VoidConfiguration
-from voidps.launch import nodes
 from voidps.launch.backends.child import Child
 from voidps.launch.backends.shipping import Shipment
-from voidps.launch.nodes import NodeName, Urgency
+from voidps.launch.nodes import SUPERVISED, NodeSpec, Urgency
 
 _HELD_BYTES = 16 << 20
 
@@ -19,32 +17,20 @@ class NodeActor:
     """If Ray ends the actor, the child's keeper ends the node."""
 
     def __init__(self) -> None:
-        self._child = Child(self._hold)
         self._output = bytearray()
         self._news = asyncio.Event()
-        self._running: asyncio.Task[int] | None = None
 
-    async def start(
-        self,
-        node: NodeName,
-        config: VoidConfiguration,
-        resume: bool,
-        shipment: Shipment,
-        variables: dict[str, str],
-    ) -> str:
-        """Returns the id of the machine."""
+    async def start(self, node: NodeSpec, shipment: Shipment, variables: dict[str, str]) -> str:
+        """Returns the id of the machine. The other methods are for after that."""
         # Ray starts an actor in the shipped folder, and puts that on the import path.
-        config = shipment.unpacked_at(Path.cwd(), config)
-        base = {**os.environ, **variables, **nodes.SUPERVISED}
-        environment = nodes.environment(node.role, config, base)
-        command = nodes.command(node.role, config, resume)
-        self._running = asyncio.create_task(self._child.run(command, environment))
+        node = replace(node, config=shipment.unpacked_at(Path.cwd(), node.config))
+        self._child = Child(node.command(), node.environment(variables | SUPERVISED), self._hold)
+        self._running = asyncio.create_task(self._child.run())
         self._running.add_done_callback(lambda _: self._news.set())
         return ray.get_runtime_context().get_node_id()
 
     async def collect(self) -> tuple[bytes, int | None]:
         """Wait for new output. The last of it comes with the exit code."""
-        assert self._running is not None
         await self._news.wait()
         self._news.clear()
         output, self._output = bytes(self._output), bytearray()

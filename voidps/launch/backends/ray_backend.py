@@ -1,12 +1,12 @@
 """Shards and workers as Ray actors. Ray places them; training traffic stays on ZeroMQ."""
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,11 @@ from voidps.config import VoidConfiguration
 from voidps.config.environment import SECRET
 from voidps.config.secret import write_secret
 from voidps.errors import ConfigurationError
-from voidps.launch import nodes
-from voidps.launch.backends.backend import Backend, LocalProcess, NodeProcess, with_master_on
+from voidps.launch.backends.backend import Backend, NodeProcess, with_master_on
 from voidps.launch.backends.ray_actor import NodeActor
 from voidps.launch.backends.shipping import Shipment
 from voidps.launch.endings import Exit
-from voidps.launch.nodes import MASTER, NodeName, Urgency
+from voidps.launch.nodes import MASTER, NodeName, NodeSpec, Urgency, thread_limits
 from voidps.node import Outcome
 
 _COLLECT_SECONDS = 0.1  # so that a talkative script costs ten calls a second, not thousands
@@ -36,7 +35,7 @@ class RayBackend(Backend):
     makes_secret = True
 
     def __init__(self) -> None:
-        self._cleanup = contextlib.ExitStack()
+        super().__init__()
         self._latest: dict[NodeName, _ActorProcess] = {}
 
     def prepare(self, config: VoidConfiguration) -> VoidConfiguration:
@@ -45,7 +44,7 @@ class RayBackend(Backend):
                 ray.remote(NodeActor).options(**options)
             except (ValueError, TypeError) as error:
                 raise config.error_at("resources", role, cause=str(error)) from None
-        scratch = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="voidps-")))
+        scratch = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="voidps-")))
         self._shipment = Shipment.of(config)
         config = self._shipment.with_fixed_paths(config)
         self._shipment.stage(scratch / "job")
@@ -63,14 +62,14 @@ class RayBackend(Backend):
             assert config.secret_file is not None
             config.secret_file.unlink(missing_ok=True)
             write_secret(config.secret_file)
-            self._cleanup.callback(config.secret_file.unlink, missing_ok=True)
+            self.callback(config.secret_file.unlink, missing_ok=True)
         here = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
         return with_master_on(here if address else "127.0.0.1", config)
 
     def _connect(self, address: str | None, files: Path) -> None:
         files.mkdir(exist_ok=True)
         own: dict[str, Any] = {} if address else {"include_dashboard": False}
-        self._cleanup.callback(ray.shutdown)
+        self.callback(ray.shutdown)
         try:
             ray.init(
                 address or "local",
@@ -82,31 +81,24 @@ class RayBackend(Backend):
             where = f"the Ray cluster at {address}" if address else "a local Ray"
             raise ConfigurationError(f"cannot start the job on {where}: {error}") from None
 
-    def process(
-        self,
-        node: NodeName,
-        config: VoidConfiguration,
-        resume: bool,
-        on_output: Callable[[bytes], None],
-    ) -> NodeProcess:
-        if node == MASTER:
-            return LocalProcess(node, config, resume, on_output)
-        options = self._options[node.role]
-        if node.role == "shard" and (before := self._latest.get(node)) and before.machine:
+    def process(self, node: NodeSpec, on_output: Callable[[bytes], None]) -> NodeProcess:
+        name, config = node.name, node.config
+        if name == MASTER:
+            return super().process(node, on_output)
+        options = self._options[name.role]
+        if name.role == "shard" and (before := self._latest.get(name)) and before.machine:
             # Its checkpoints are on that machine's disk.
             same_machine = NodeAffinitySchedulingStrategy(before.machine, soft=True)
             options = options | {"scheduling_strategy": same_machine}
         # The secret travels as an argument: Ray would put a runtime_env on a command line.
-        variables = nodes.thread_limits(int(options["num_cpus"])) | {SECRET: config.secret() or ""}
-        arguments = (node, config.replace(secret_file=None), resume, self._shipment, variables)
-        self._latest[node] = _ActorProcess(options, arguments, config.connect_timeout, on_output)
-        return self._latest[node]
-
-    def close(self) -> None:
-        self._cleanup.close()
+        variables = thread_limits(int(options["num_cpus"])) | {SECRET: config.secret() or ""}
+        node = replace(node, config=config.replace(secret_file=None))
+        arguments = (node, self._shipment, variables)
+        self._latest[name] = _ActorProcess(options, arguments, config.connect_timeout, on_output)
+        return self._latest[name]
 
 
-class _ActorProcess(NodeProcess):
+class _ActorProcess:
     def __init__(
         self,
         options: dict[str, Any],

@@ -17,6 +17,11 @@ def key_of(message: VoidMessage) -> TaskKey:
     return message.originator_id, message.task_id
 
 
+def expiry(message: VoidMessage, missing: Iterable[int]) -> str:
+    shards = ", ".join(f"shard {index}" for index in sorted(missing))
+    return f"{type(message).__name__} expired waiting for {shards}"
+
+
 class VoidAggregation(ABC):
     """The pieces that belong to `message`, one from each source: a count of shards, or their ids.
 
@@ -117,7 +122,6 @@ class Clipboard:
             aggregation = self._pinned[key]
             if deadline <= now and aggregation.missing:
                 self.unpin(*key)
-                shards = ", ".join(f"shard {index}" for index in aggregation.missing)
-                name = type(aggregation.message).__name__
-                expired.append((aggregation, DriverError(f"{name} expired waiting for {shards}")))
+                error = DriverError(expiry(aggregation.message, aggregation.missing))
+                expired.append((aggregation, error))
         return expired

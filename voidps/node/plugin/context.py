@@ -24,16 +24,18 @@ _Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class NodeSetup:
-    """What a node is made from."""
+class NodeCore:
+    """What all parts of a node build on. It holds none of them, so none can reach another."""
 
     config: VoidConfiguration
     transport: Transport
     storage: Storage
     clipboard: Clipboard
-    resume: bool
-    supervised: bool
-    observer: bool
+    identity: Identity
+    life: Lifecycle
+    router: Router
+    membership: Membership
+    """It stays empty on all but the master."""
 
 
 class RequestSteps(Protocol):
@@ -53,25 +55,21 @@ class DriverContext:
 
     def __init__(
         self,
-        setup: NodeSetup,
-        identity: Identity,
-        life: Lifecycle,
-        router: Router,
-        membership: Membership,
+        core: NodeCore,
         tasks: RequestSteps,
         driver_name: str,
         on_timer: Callable[[], Coroutine[Any, Any, None]],
     ) -> None:
-        self.configuration, self.transport = setup.config, setup.transport
-        self.storage, self.clipboard = setup.storage, setup.clipboard
-        self.role, self.node_id = identity.me.role, identity.me.id
-        self.shard_count = identity.shard_count
+        self.configuration, self.transport = core.config, core.transport
+        self.storage, self.clipboard = core.storage, core.clipboard
+        self.role, self.node_id = core.identity.me.role, core.identity.me.id
+        self.shard_count = core.identity.shard_count
         self.tasks = tasks
-        self._identity, self._life, self._router = identity, life, router
-        self._membership, self._driver_name, self._on_timer = membership, driver_name, on_timer
+        self._identity, self._life, self._router = core.identity, core.life, core.router
+        self._membership, self._driver_name, self._on_timer = core.membership, driver_name, on_timer
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        life.on_failure.append(lambda _: self.call_at(None))
+        core.life.on_failure.append(lambda _: self.call_at(None))
 
     @property
     def shard_index(self) -> int | None:

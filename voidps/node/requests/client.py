@@ -7,13 +7,12 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, PeerLostError, ProtocolError, VoidError
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.peers import Identity, NodeRole, Peer
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.provider import TrainerProvider
 from voidps.node.protocol import MessageRefused, Reply
-from voidps.node.router import HOLDERS, Router
+from voidps.node.router import HOLDERS
 from voidps.wire import Frame, TrainingMessage, message_bytes
 
 logger = logging.getLogger("voidps")
@@ -32,18 +31,12 @@ class _Asked:
 
 class Requests:
     def __init__(
-        self,
-        config: VoidConfiguration,
-        identity: Identity,
-        life: Lifecycle,
-        router: Router,
-        provider: TrainerProvider,
-        reach: Callable[[int], Awaitable[Peer]],
+        self, core: NodeCore, provider: TrainerProvider, reach: Callable[[int], Awaitable[Peer]]
     ) -> None:
         """`reach(index)` gives the node that holds a slice, once there is a link to it."""
         self.answered = 0
-        self._config, self._identity, self._life = config, identity, life
-        self._router, self._provider, self._reach = router, provider, reach
+        self._config, self._identity, self._life = core.config, core.identity, core.life
+        self._router, self._provider, self._reach = core.router, provider, reach
         self._asked: dict[int, _Asked] = {}
         self._bytes = 0
         self._admission = asyncio.Lock()

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from voidps.node.plugin.clipboard import VoidAggregation
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.wire import Frame, TrainingMessage
 
@@ -35,27 +34,23 @@ class Request:
         return self.replies if self.is_split else self.replies[0]
 
 
-class Completion(VoidAggregation):
-    """One task. Its pieces are the shards' replies."""
+@dataclass(eq=False)
+class Completion:
+    """One task. It is complete when the `expected` shards have replied."""
 
-    def __init__(self, message: Any, request: Request, driver: TrainingDriver, shard: int) -> None:
-        super().__init__(message, [shard])
-        self.request = request
-        self.driver = driver
-        self.hooks: list[Callable[[Any], object]] = []
-        self.early_pieces: dict[int, Any] = {}
-        """Those that came before this shard's own, which says how to combine them."""
-        self.stalled: set[int] = set()
-
-    @property
-    def missing(self) -> list[int]:
-        """A shard whose hook is still running is only slow, and is waited for."""
-        return sorted(self.stalled)
+    message: Any
+    request: Request
+    driver: TrainingDriver
+    expected: set[int]
+    replies: dict[int, Any] = field(default_factory=dict)
+    hooks: list[Callable[[Any], object]] = field(default_factory=list)
+    early_pieces: dict[int, Any] = field(default_factory=dict)
+    """Those that came before this shard's own, which says how to combine them."""
+    stalled: set[int] = field(default_factory=set)
+    """These have until `deadline`. A shard whose hook is still running is only slow."""
+    deadline: float = 0.0
 
     @property
     def trains(self) -> bool:
         members = self.message.messages if isinstance(self.message, Frame) else [self.message]
         return not all(member.is_query for member in members)
-
-    def combine(self, pieces: list[Any]) -> Any:
-        return self.driver.join_replies(self.message, pieces)

@@ -16,14 +16,14 @@ import numpy as np
 
 from voidps.errors import DriverError, PeerLostError, VoidError
 from voidps.node.concurrency import now
-from voidps.node.peers import Identity, NodeRole, Peer
-from voidps.node.plugin.clipboard import Clipboard, TaskKey, VoidAggregation, key_of
-from voidps.node.plugin.context import NodeSetup
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.clipboard import TaskKey, VoidAggregation, expiry, key_of
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Cancel, Done, Fault, Pick, Piece, Reply, Stalled, Total
 from voidps.node.requests.completion import Completion, Request
-from voidps.node.router import HOLDERS, Router
+from voidps.node.router import HOLDERS
 from voidps.wire import Frame, TrainingMessage, VoidMessage
 
 logger = logging.getLogger("voidps")
@@ -41,22 +41,20 @@ class _ShardPart:
 
 
 class Tasks:
-    def __init__(
-        self, setup: NodeSetup, identity: Identity, router: Router, drivers: Drivers
-    ) -> None:
+    def __init__(self, core: NodeCore, drivers: Drivers) -> None:
         self.trained = 0
         """Tasks that this shard has led to their end."""
-        self._storage, self._clipboard = setup.storage, setup.clipboard
-        self._identity, self._router, self._drivers = identity, router, drivers
-        self._patience = STALL_TIMEOUTS * setup.config.failure_timeout
-        self._led = Clipboard()
+        self._storage, self._clipboard = core.storage, core.clipboard
+        self._identity, self._router, self._drivers = core.identity, core.router, drivers
+        self._patience = STALL_TIMEOUTS * core.config.failure_timeout
+        self._led: dict[TaskKey, Completion] = {}
         self._parts: dict[TaskKey, _ShardPart] = {}
         self._starting: Completion | None = None
         self._held: deque[Request] = deque()
         self._ready: deque[Request] = deque()
         self._is_paused = False
-        if identity.me.role is NodeRole.SHARD or identity.shard_index is not None:
-            router.route(TrainingMessage, self._on_request, tuple(NodeRole), as_hook=True)
+        if core.identity.me.role is NodeRole.SHARD or core.identity.shard_index is not None:
+            core.router.route(TrainingMessage, self._on_request, tuple(NodeRole), as_hook=True)
             for kind, handler in (
                 (_Advance, self._on_advance),
                 (Pick, self._on_pick),
@@ -66,8 +64,8 @@ class Tasks:
                 (Stalled, self._on_stalled),
                 (Cancel, self._on_cancel),
             ):
-                router.route(kind, handler, HOLDERS, as_hook=True)
-            router.on_lost.append(self._on_lost)
+                core.router.route(kind, handler, HOLDERS, as_hook=True)
+            core.router.on_lost.append(self._on_lost)
 
     # For checkpoints
 
@@ -142,7 +140,8 @@ class Tasks:
             return
         message = request.waiting.popleft()
         driver = self._drivers.provider.get_trainer(message)
-        self._starting = self._led.pin(Completion(message, request, driver, self._shard))
+        task = Completion(message, request, driver, {self._shard})
+        self._starting = self._led.setdefault(key_of(message), task)
         part = self._parts[key_of(message)] = _ShardPart(self._identity.me.id, driver)
         await self._run(part, "start_training", message, message)
         self._starting = None
@@ -153,7 +152,7 @@ class Tasks:
             return
         task.stalled.discard(shard)
         task.early_pieces.setdefault(shard, piece.piece)
-        for done in task.arrived:
+        for done in task.replies:
             self._stall(task, done)
         own = self._parts.get(key_of(piece))
         if own is None or own.pending is None:
@@ -175,9 +174,9 @@ class Tasks:
         if done.fault is not None:
             self._abandon(task, done.fault.error())
             return
-        task.add(shard, done.reply)
+        task.replies.setdefault(shard, done.reply)
         task.stalled.discard(shard)
-        if task.is_ready:
+        if task.expected <= task.replies.keys():
             self._complete(task)
         elif task.early_pieces or self._clipboard.get(*key_of(done)):
             # Others wait for a piece that a shard which is done will never give.
@@ -185,11 +184,12 @@ class Tasks:
 
     def _complete(self, task: Completion) -> None:
         try:
-            reply = task.result
+            replies = [task.replies[shard] for shard in sorted(task.replies)]
+            reply = task.driver.join_replies(task.message, replies)
         except Exception as error:
             self._abandon(task, self._blame(f"{type(task.driver).__name__}.join_replies", error))
             return
-        self._led.unpin(*key_of(task.message))
+        self._led.pop(key_of(task.message), None)
         self.trained += task.trains
         _run_completion_hooks(task.hooks, reply)
         task.request.replies.append(reply)
@@ -204,21 +204,22 @@ class Tasks:
 
     def _stall(self, task: Completion, shard: int) -> None:
         task.stalled.add(shard)
-        self._led.pin(task, now() + self._patience)
+        task.deadline = now() + self._patience
 
     async def expire(self) -> None:
         async with self._router.hook_lock:
-            for task, error in self._led.expire(now()):
-                assert isinstance(task, Completion)
-                hint = "whose driver neither contributed nor called finish_training"
-                self._abandon(task, DriverError(f"{error}, {hint}"))
+            for task in list(self._led.values()):
+                if task.stalled and task.deadline <= now():
+                    hint = "whose driver neither contributed nor called finish_training"
+                    overdue = expiry(task.message, task.stalled)
+                    self._abandon(task, DriverError(f"{overdue}, {hint}"))
             for aggregation, error in self._clipboard.expire(now()):
                 logger.warning("%s", error)
                 if led := self._task(aggregation.message):
                     self._abandon(led, error)
 
     def _abandon(self, task: Completion, error: VoidError) -> None:
-        self._led.unpin(*key_of(task.message))
+        self._led.pop(key_of(task.message), None)
         self._clipboard.unpin(*key_of(task.message))
         self._router.send(self._shard_ids(), Cancel(**_ids(task.message)))
         self._answer(task.request, error)
@@ -235,8 +236,7 @@ class Tasks:
 
     def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
         if peer.role is NodeRole.SHARD:
-            for task in self._led.pinned():
-                assert isinstance(task, Completion)
+            for task in list(self._led.values()):
                 self._abandon(task, error)
 
     # Doing one's part
@@ -286,8 +286,7 @@ class Tasks:
         return [*self._router.shards(), self._identity.me.id]
 
     def _task(self, message: VoidMessage) -> Completion | None:
-        task = self._led.get(*key_of(message))
-        return task if isinstance(task, Completion) else None
+        return self._led.get(key_of(message))
 
     def _part(self, message: VoidMessage) -> _ShardPart | None:
         """None if the task has failed meanwhile, on some other shard."""

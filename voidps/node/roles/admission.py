@@ -8,16 +8,15 @@ from collections.abc import AsyncIterator
 from voidps.errors import HandshakeError, PeerLostError
 from voidps.node.concurrency import now
 from voidps.node.job import Phase
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.membership import Membership, Participant
+from voidps.node.membership import Participant
 from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Finish, Goodbye, Hello, JobEnded, ScriptExited
 from voidps.node.roles.handshake import Greeter
 from voidps.node.roles.reports import Reports
 from voidps.node.roles.run_files import RunFiles
 from voidps.node.roles.shard_roster import ShardRoster
-from voidps.node.router import Router
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")
@@ -27,31 +26,24 @@ _PROBES = 20
 
 class Admission:
     def __init__(
-        self,
-        membership: Membership,
-        life: Lifecycle,
-        router: Router,
-        drivers: Drivers,
-        greeter: Greeter,
-        shards: ShardRoster,
-        reports: Reports,
-        files: RunFiles,
+        self, core: NodeCore, drivers: Drivers, shards: ShardRoster, files: RunFiles
     ) -> None:
         self.lock = asyncio.Lock()
         """Held while a worker has a rank of which the drivers have not heard yet."""
-        self._membership, self._life, self._router = membership, life, router
-        self._drivers, self._greeter, self._shards = drivers, greeter, shards
-        self._reports, self._files = reports, files
+        self.greeter = Greeter(core, drivers.provider)
+        self.reports = Reports(core.router)
+        self._membership, self._life, self._router = core.membership, core.life, core.router
+        self._drivers, self._shards, self._files = drivers, shards, files
         self._ending: JobEnded | None = None
-        router.route(Finish, self._on_finish, [NodeRole.WORKER], as_hook=True)
-        router.route(Goodbye, self._on_goodbye, [NodeRole.WORKER, NodeRole.SHARD])
-        router.on_lost.append(self._on_lost)
+        core.router.route(Finish, self._on_finish, [NodeRole.WORKER], as_hook=True)
+        core.router.route(Goodbye, self._on_goodbye, [NodeRole.WORKER, NodeRole.SHARD])
+        core.router.on_lost.append(self._on_lost)
 
     async def admit(self, link: Link, hello: Hello) -> None:
         membership = self._membership
         if hello.role is NodeRole.MASTER or (hello.rank or 0) < 0:
             raise HandshakeError("a job has one master, and ranks start at 0")
-        await self._greeter.check(hello)
+        await self.greeter.check(hello)
         if hello.role is NodeRole.SHARD:
             await self._welcome(self._shards.admit(hello, link.address), link, hello)
             return
@@ -112,9 +104,9 @@ class Admission:
         self._membership.admit(joiner, now())
         if peer.trains:
             await self._files.save_record()
-        self._reports.joined(peer)
+        self.reports.joined(peer)
         shards = self._shards.addresses() if peer.role is NodeRole.WORKER else ()
-        await self._greeter.welcome(peer, link, shards)
+        await self.greeter.welcome(peer, link, shards)
         logger.info("%s has joined", peer)
         if self._ending is not None:
             self._router.send([peer.id], self._ending)

@@ -8,43 +8,28 @@ from typing import Any
 from voidps.errors import DriverError
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.job import Tally
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.membership import Membership
-from voidps.node.peers import Identity, NodeRole, Peer
-from voidps.node.plugin.context import DriverContext, NodeSetup
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import DriverContext, NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.plugin.provider import TrainerProvider
-from voidps.node.protocol import NODE_MESSAGES
 from voidps.node.requests.client import Requests
 from voidps.node.requests.tasks import Tasks
 from voidps.node.roles.checkpointing import SavedState
-from voidps.node.router import Router
 from voidps.node.status import NodeStatus
-from voidps.wire import MessageCodec
 
 REPORT_SECONDS = 1.0
 
 
 class BaseRole(ABC):
-    """Builds the node's parts, and gives each only those others that it needs."""
-
-    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
-        config = self.config = setup.config
-        self.setup = setup
+    def __init__(self, core: NodeCore, drivers: Drivers) -> None:
+        self.core, self.drivers = core, drivers
+        self.config, self.identity = core.config, core.identity
+        self.life, self.router = core.life, core.router
         self.address = ""
         self.figures: dict[str, float | str] = {}
-        identity = self.identity = Identity(me, config.shards)
-        life = self.life = Lifecycle()
-        drivers = self.drivers = Drivers(provider, life)
-        codec = MessageCodec([*NODE_MESSAGES, *provider.message_types])
-        router = self.router = Router(identity, life, drivers, codec, config.buffer_bytes)
-        self.tasks = Tasks(setup, identity, router, drivers)
-        self.requests = Requests(config, identity, life, router, provider, self.reach)
-        self.state = SavedState(setup, identity, life.background, router, drivers, self.tasks)
-        self.membership = Membership(
-            config.workers, config.failure_timeout, supervised=setup.supervised
-        )  # it stays empty on all but the master
+        self.tasks = Tasks(core, drivers)
+        self.requests = Requests(core, drivers.provider, self.reach)
+        self.state = SavedState(core, drivers, self.tasks)
 
     @abstractmethod
     async def start(self) -> None: ...
@@ -70,7 +55,7 @@ class BaseRole(ABC):
         try:
             await self.life.close()
         finally:
-            await self.setup.transport.close()
+            await self.core.transport.close()
 
     def stats(self) -> dict[str, Any]:
         return self.own_status(*self.drivers.figures()).model_dump(exclude_unset=True)
@@ -85,7 +70,7 @@ class BaseRole(ABC):
             steps=steps if tally.steps is None or me.role is NodeRole.SHARD else tally.steps,
             bytes_sent=links.bytes_sent,
             bytes_received=links.bytes_received,
-            refused=links.refused + self.setup.transport.refused,
+            refused=links.refused + self.core.transport.refused,
             figures=self.figures,
         )
         if self.drivers.running:
@@ -103,9 +88,8 @@ class BaseRole(ABC):
                     continue
                 name = type(driver).__name__
                 try:
-                    parts = (self.identity, self.life, self.router, self.membership, self.tasks)
                     on_timer = partial(self._on_timer, driver)
-                    driver.context = DriverContext(self.setup, *parts, name, on_timer)
+                    driver.context = DriverContext(self.core, self.tasks, name, on_timer)
                     await driver.init(driver.context)
                     if checkpoint is not None:
                         await self.state.restore_driver(driver, checkpoint)

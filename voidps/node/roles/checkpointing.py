@@ -14,15 +14,12 @@ from typing import Any
 import numpy as np
 
 from voidps.errors import ConfigurationError
-from voidps.node.concurrency import Background
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.peers import Identity, NodeRole, Peer
-from voidps.node.plugin.context import NodeSetup
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Captured, CheckpointWanted, Pause, Paused, Proceed, Save, Saved
 from voidps.node.requests.tasks import Tasks
-from voidps.node.router import Router
 from voidps.node.storage.arrays import Array
 from voidps.node.storage.checkpoint_files import Checkpoint, CheckpointFiles
 from voidps.node.storage.tensor_file import TensorWriter
@@ -38,19 +35,11 @@ MAX_COPIED_BYTES = 16 << 20
 class SavedState:
     """One node's storage and drivers, to and from its checkpoint file."""
 
-    def __init__(
-        self,
-        setup: NodeSetup,
-        identity: Identity,
-        background: Background,
-        router: Router,
-        drivers: Drivers,
-        tasks: Tasks,
-    ) -> None:
+    def __init__(self, core: NodeCore, drivers: Drivers, tasks: Tasks) -> None:
         self.damaged: list[int] = []
         """These are never pruned: the fault may pass, and they may be all that is left of a run."""
-        self._config, self._storage, self._identity = setup.config, setup.storage, identity
-        self._background, self._hook_lock = background, router.hook_lock
+        self._config, self._storage, self._identity = core.config, core.storage, core.identity
+        self._background, self._hook_lock = core.life.background, core.router.hook_lock
         self._drivers, self._tasks = drivers, tasks
 
     @property
@@ -77,7 +66,7 @@ class SavedState:
             raise self._config.error_at(
                 "shards", cause=f"must stay {checkpoint.data['shards']} for the run to be resumed"
             )
-        self._storage.restore(_under("storage/", checkpoint), checkpoint.data["unexported"])
+        self._storage.restore(checkpoint.under("storage/"), checkpoint.data["unexported"])
         self._tasks.trained = checkpoint.data["trained"]
         return checkpoint
 
@@ -85,7 +74,7 @@ class SavedState:
         name, saved = type(driver).__name__, checkpoint.data["drivers"]
         if name not in saved:
             raise ConfigurationError(f"the checkpoint is of {sorted(saved)}, and lacks {name}")
-        tensors = _under(f"drivers/{name}/", checkpoint)
+        tensors = checkpoint.under(f"drivers/{name}/")
         await self._background.offload(
             lambda: driver.load_state(saved[name] | {k: each.read() for k, each in tensors.items()})
         )
@@ -152,9 +141,9 @@ class Capture:
 class ShardCheckpoints:
     """A shard's side of the exchange."""
 
-    def __init__(self, life: Lifecycle, router: Router, tasks: Tasks, state: SavedState) -> None:
-        self._life, self._router, self._tasks, self._state = life, router, tasks, state
-        master = [NodeRole.MASTER]
+    def __init__(self, core: NodeCore, tasks: Tasks, state: SavedState) -> None:
+        self._life, self._router, self._tasks, self._state = core.life, core.router, tasks, state
+        router, master = core.router, [NodeRole.MASTER]
         router.route(Pause, lambda peer, _: self._spawn(self._pause(peer)), master)
         router.route(Save, lambda peer, save: self._spawn(self._save(peer, save)), master)
         router.route(Proceed, lambda *_: tasks.proceed(), master, as_hook=True)
@@ -187,21 +176,19 @@ class ShardCheckpoints:
 
 
 class MasterCheckpoints:
-    def __init__(
-        self, shards: int, life: Lifecycle, router: Router, tasks: Tasks, state: SavedState
-    ) -> None:
+    def __init__(self, core: NodeCore, tasks: Tasks, state: SavedState) -> None:
         self.is_wanted = False
         self.kept: list[int] = []
         self.failures = 0
         self.trained_by_shards: dict[int, int] = {}
-        self._shards, self._life, self._router = shards, life, router
+        self._shards, self._life, self._router = core.config.shards, core.life, core.router
         self._tasks, self._state = tasks, state
         self._writing: asyncio.Task[None] | None = None
         self._answers: Counter[type] = Counter()
         self._problems: list[str] = []
         for kind in (Paused, Captured, Saved):
-            router.route(kind, self._on_answer, [NodeRole.SHARD])
-        router.route(CheckpointWanted, self._on_wanted, [NodeRole.MASTER])
+            core.router.route(kind, self._on_answer, [NodeRole.SHARD])
+        core.router.route(CheckpointWanted, self._on_wanted, [NodeRole.MASTER])
 
     @property
     def is_due(self) -> bool:
@@ -270,11 +257,3 @@ class MasterCheckpoints:
             self.trained_by_shards[shard.rank or 0] = answer.trained
         elif isinstance(answer, Saved) and answer.problem:
             self._problems.append(f"shard {shard.rank}: {answer.problem}")
-
-
-def _under(prefix: str, checkpoint: Checkpoint) -> dict[str, Any]:
-    return {
-        key.removeprefix(prefix): tensor
-        for key, tensor in checkpoint.tensors.items()
-        if key.startswith(prefix)
-    }

@@ -10,13 +10,11 @@ from typing import Any
 
 from voidps.config import Address, VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, ProtocolError, VoidError
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.peers import Identity, Peer
-from voidps.node.plugin.context import NodeSetup
+from voidps.node.peers import Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.provider import TrainerProvider
 from voidps.node.protocol import ControlHello, Fault, Hello, JoinRefused, Welcome
-from voidps.node.router import Router
 from voidps.transport import Link, LinkSettings, Transport
 from voidps.wire import MessageCodec, VoidMessage
 
@@ -37,16 +35,9 @@ def link_settings(config: VoidConfiguration) -> LinkSettings:
 class Greeter:
     """The listening side, of the master or of a shard."""
 
-    def __init__(
-        self,
-        setup: NodeSetup,
-        identity: Identity,
-        life: Lifecycle,
-        router: Router,
-        provider: TrainerProvider,
-    ) -> None:
-        self._config, self._transport, self._identity = setup.config, setup.transport, identity
-        self._background, self._router, self._provider = life.background, router, provider
+    def __init__(self, core: NodeCore, provider: TrainerProvider) -> None:
+        self._config, self._transport, self._identity = core.config, core.transport, core.identity
+        self._background, self._router, self._provider = core.life.background, core.router, provider
 
     async def listen(self, address: Address) -> Address:
         """Bind, unless that would open an unprotected node to the network. Gives the real port."""

@@ -8,12 +8,13 @@ from dataclasses import replace
 from voidps.errors import PeerLostError
 from voidps.node.concurrency import now
 from voidps.node.peers import NodeRole, Peer
-from voidps.node.plugin.context import NodeSetup
-from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.plugin.context import NodeCore
+from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Goodbye, Hello, JobEnded, Report, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.base import BaseRole
 from voidps.node.status import as_json_data
+from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
 
@@ -21,8 +22,9 @@ _SECONDS_BETWEEN_ATTEMPTS = 0.1
 
 
 class JoiningRole(BaseRole):
-    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
-        super().__init__(setup, provider, me)
+    def __init__(self, core: NodeCore, drivers: Drivers, is_observer: bool) -> None:
+        super().__init__(core, drivers)
+        self._is_observer = is_observer
         self.master: Peer | None = None
         self.ending: JobEnded | None = None
         self._has_left = False
@@ -39,7 +41,7 @@ class JoiningRole(BaseRole):
         return not self._has_left and self.life.failure is None
 
     async def join(self, timeout: float) -> None:
-        transport, codec = self.setup.transport, self.router.links.codec
+        transport, codec = self.core.transport, self.router.links.codec
         address, deadline = self.config.master, now() + timeout
         while True:
             left = max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS)
@@ -67,7 +69,7 @@ class JoiningRole(BaseRole):
             self.identity.me.role,
             self.identity.me.rank,
             self.identity.run,
-            self.setup.observer,
+            self._is_observer,
             self.config.shards,
             handshake.describe_drivers(self.drivers.provider.drivers),
             address=self.address,
@@ -76,7 +78,7 @@ class JoiningRole(BaseRole):
 
     async def dial_shard(self, index: int, address: str, timeout: float) -> Peer:
         whom, codec = f"shard {index}", self.router.links.codec
-        link = await handshake.dial(self.setup.transport, whom, address, timeout)
+        link = await handshake.dial(self.core.transport, whom, address, timeout)
         try:
             welcome = await handshake.shake_hands(link, codec, self.hello(), whom)
         except PeerLostError as error:
@@ -90,14 +92,14 @@ class JoiningRole(BaseRole):
         peers = self.router.peers.values()
         return next((p for p in peers if p.role is NodeRole.SHARD and p.rank == index), None)
 
-    def tell_master(self, message: Report | Goodbye) -> None:
+    def tell_master(self, message: VoidMessage) -> None:
         if self.master is not None:
             self.router.send([self.master.id], message)
 
     async def each_second(self) -> None:
         self.tell_master(Report(as_json_data(self.stats())))
 
-    async def leave_master(self) -> None:
+    async def leave(self) -> None:
         if self._has_left:
             return
         self._has_left = True

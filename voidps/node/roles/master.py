@@ -13,8 +13,8 @@ from voidps.errors import ConfigurationError, JobFinishedError, ProtocolError, V
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.job import Outcome, Phase, Tally
 from voidps.node.peers import NodeRole, Peer
-from voidps.node.plugin.context import NodeSetup
-from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.plugin.context import NodeCore
+from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import (
     ControlHello,
     Fault,
@@ -29,9 +29,7 @@ from voidps.node.protocol import (
 from voidps.node.roles.admission import Admission
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.checkpointing import MasterCheckpoints
-from voidps.node.roles.handshake import Greeter
 from voidps.node.roles.model_file import write_model
-from voidps.node.roles.reports import Reports
 from voidps.node.roles.run_files import RunFiles
 from voidps.node.roles.shard_roster import ShardRoster
 from voidps.node.router import HOLDERS
@@ -44,36 +42,27 @@ logger = logging.getLogger("voidps")
 
 class MasterRole(BaseRole):
     def __init__(
-        self,
-        setup: NodeSetup,
-        provider: TrainerProvider,
-        me: Peer,
-        export: Callable[[], Awaitable[None]],
+        self, core: NodeCore, drivers: Drivers, resume: bool, export: Callable[[], Awaitable[None]]
     ) -> None:
-        super().__init__(setup, provider, me)
-        config, life, router, membership = self.config, self.life, self.router, self.membership
+        super().__init__(core, drivers)
+        self.membership = core.membership
         self.summary: Summary | None = None
-        self._export = export
+        self._resume, self._export = resume, export
         self._stop: StopJob | None = None
-        self._greeter = Greeter(setup, self.identity, life, router, provider)
-        self._files = RunFiles(config, self.identity, membership, provider, life.background)
-        self._shards = ShardRoster(config, membership, life, router)
-        self._reports = Reports(router)
-        parts = (self._greeter, self._shards, self._reports, self._files)
-        self._admission = Admission(membership, life, router, self.drivers, *parts)
-        self._checkpoints = MasterCheckpoints(config.shards, life, router, self.tasks, self.state)
-        router.route(StopJob, self._on_stop, HOLDERS)
-        router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
+        self._files = RunFiles(core, drivers.provider)
+        self._shards = ShardRoster(core)
+        self._admission = Admission(core, drivers, self._shards, self._files)
+        self._checkpoints = MasterCheckpoints(core, self.tasks, self.state)
+        core.router.route(StopJob, self._on_stop, HOLDERS)
+        core.router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
 
     async def start(self) -> None:
-        config, setup = self.config, self.setup
+        config, greeter = self.config, self._admission.greeter
         public = Address.parse(config.master)
-        bound = await self._greeter.listen(Address.parse(config.bind or config.master))
+        bound = await greeter.listen(Address.parse(config.bind or config.master))
         self.address = str(Address(public.host, public.port or bound.port))
-        self._is_resumed = await self._files.open(
-            setup.transport.new_id, resume=setup.resume, must_exist=not setup.supervised
-        )
-        self.life.background.spawn(self._greeter.serve(self._admit))
+        self._is_resumed = await self._files.open(resume=self._resume)
+        self.life.background.spawn(greeter.serve(self._admit))
         if not config.shards:
             await self._prepare()
         self._conductor = self.life.background.spawn(self._conduct())
@@ -262,7 +251,7 @@ class MasterRole(BaseRole):
         membership, (tally, statistics) = self.membership, self.drivers.figures()
         own = self.own_status(tally, statistics)
         own.address = self.address
-        workers = self._reports.rows(NodeRole.WORKER)
+        workers = self._admission.reports.rows(NodeRole.WORKER)
         for rank, row in workers.items():
             row.state = membership.by_rank[rank].state
             if counted := tally.workers.get(rank):
@@ -277,7 +266,7 @@ class MasterRole(BaseRole):
             model_bytes=tally.model_bytes,
             checkpoints_failed=self._checkpoints.failures,
             master=own,
-            shards=list(self._reports.rows(NodeRole.SHARD).values()),
+            shards=list(self._admission.reports.rows(NodeRole.SHARD).values()),
             workers=list(workers.values()),
         )
 
@@ -287,7 +276,7 @@ class MasterRole(BaseRole):
 
     def _updates(self, tally: Tally) -> int:
         trained = dict(self._checkpoints.trained_by_shards)
-        for index, row in self._reports.rows(NodeRole.SHARD).items():
+        for index, row in self._admission.reports.rows(NodeRole.SHARD).items():
             trained[index] = max(row.steps, trained.get(index, 0))
         return tally.updates + self.tasks.trained + sum(trained.values())
 

@@ -5,12 +5,11 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
-from voidps.node.concurrency import Background
 from voidps.node.job import Phase
-from voidps.node.membership import Membership, Participant
-from voidps.node.peers import Identity, NodeRole, Peer
+from voidps.node.membership import Participant
+from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.provider import TrainerProvider
 from voidps.node.storage import output
 from voidps.node.storage.checkpoint_files import CheckpointFiles
@@ -19,35 +18,28 @@ logger = logging.getLogger("voidps")
 
 
 class RunFiles:
-    def __init__(
-        self,
-        config: VoidConfiguration,
-        identity: Identity,
-        membership: Membership,
-        provider: TrainerProvider,
-        background: Background,
-    ) -> None:
-        self._config, self._identity, self._membership = config, identity, membership
-        self._provider, self._background = provider, background
+    def __init__(self, core: NodeCore, provider: TrainerProvider) -> None:
+        self._core, self._provider = core, provider
         self._saving = asyncio.Lock()
 
-    async def open(self, new_id: Callable[[], str], *, resume: bool, must_exist: bool) -> bool:
+    async def open(self, *, resume: bool) -> bool:
         """Settle which run this is. True if it is an earlier master's."""
-        found = await self._background.offload(self._find_run, resume, must_exist)
-        record = found or output.RunRecord(new_id(), generation=0)
-        self._identity.run, self._identity.generation = record.run, record.generation + 1
+        core = self._core
+        found = await core.life.background.offload(self._find_run, resume)
+        record = found or output.RunRecord(core.transport.new_id(), generation=0)
+        core.identity.run, core.identity.generation = record.run, record.generation + 1
         ranks = {
             each.rank: Participant(Peer(each.worker, NodeRole.WORKER, each.rank), each.launch_token)
             for each in record.seats
         }
         awaited = {each.rank for each in record.seats if each.is_linked}
         phase = Phase.TRAINING if record.is_started else Phase.WAITING
-        self._membership.recover(ranks, awaited, Phase.ENDED if record.is_sealed else phase)
+        core.membership.recover(ranks, awaited, Phase.ENDED if record.is_sealed else phase)
         await self.save_record()
         return found is not None
 
     async def save_record(self) -> None:
-        config, identity, membership = self._config, self._identity, self._membership
+        config, identity, membership = self._core.config, self._core.identity, self._core.membership
         if config.output is None:
             return
         async with self._saving:
@@ -63,14 +55,14 @@ class RunFiles:
             await self.write(output.RUN, output.write_atomically, record.to_json())
 
     async def write(self, name: str, write: Callable[[Path, str], None], text: str) -> None:
-        if (folder := self._config.output) is not None:
+        if (folder := self._core.config.output) is not None:
             try:
-                await self._background.offload(write, folder / name, text + "\n")
+                await self._core.life.background.offload(write, folder / name, text + "\n")
             except OSError as error:
                 logger.warning("cannot write %s: %s", folder / name, error.strerror)
 
-    def _find_run(self, resume: bool, must_exist: bool) -> output.RunRecord | None:
-        folder = self._config.output
+    def _find_run(self, resume: bool) -> output.RunRecord | None:
+        folder = self._core.config.output
         if not resume:
             if folder is not None:
                 output.archive_earlier_run(folder)
@@ -80,7 +72,7 @@ class RunFiles:
         record = output.read_run_record(folder)
         if record is None and (run := CheckpointFiles.latest_run(folder)):
             record = output.RunRecord(run, is_started=True)
-        if record is None and must_exist:
+        if record is None and not self._core.membership.supervised:
             raise ConfigurationError(f"there is no run to resume in {folder}")
         output.prepare_folder(folder)
         return record

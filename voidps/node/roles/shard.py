@@ -6,8 +6,8 @@ from voidps.config import Address
 from voidps.errors import HandshakeError, JobFinishedError, PeerLostError, VoidError
 from voidps.node.job import Outcome
 from voidps.node.peers import NodeRole, Peer
-from voidps.node.plugin.context import NodeSetup
-from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.plugin.context import NodeCore
+from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import (
     ControlHello,
     Fault,
@@ -26,13 +26,13 @@ from voidps.transport import Link
 
 
 class ShardRole(JoiningRole):
-    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
-        super().__init__(setup, provider, me)
-        self._greeter = Greeter(setup, self.identity, self.life, self.router, provider)
+    def __init__(self, core: NodeCore, drivers: Drivers, is_observer: bool) -> None:
+        super().__init__(core, drivers, is_observer)
+        self._greeter = Greeter(core, drivers.provider)
         self._has_roster = False
         self._is_serving = False
         self._departed: set[str] = set()
-        ShardCheckpoints(self.life, self.router, self.tasks, self.state)
+        ShardCheckpoints(core, self.tasks, self.state)
         self.router.route(Roster, self._on_roster, [NodeRole.MASTER])
         self.router.route(Goodbye, lambda peer, _: self._departed.add(peer.id), [NodeRole.SHARD])
         self.router.on_lost.append(self._on_shard_lost)
@@ -75,19 +75,19 @@ class ShardRole(JoiningRole):
         assert self.ending is not None
         if self.ending.outcome is Outcome.FAILED and self.ending.fault:
             raise self.ending.fault.error()
-        await self.leave_master()
+        await super().leave()  # the master only: other shards may still need this one
         return {"outcome": self.ending.outcome.value}
 
     async def interrupt(self) -> None:
-        if self.master is not None and self.needs_master:
-            self.router.send([self.master.id], StopJob(None))
+        if self.needs_master:
+            self.tell_master(StopJob(None))
             await self.life.until(lambda: self.master is None or not self.needs_master)
         self.life.fail(JobFinishedError("this shard was interrupted"))
 
     async def leave(self) -> None:
         links = [self.router.links.channels[shard].link for shard in self.router.shards()]
         self.router.send(self.router.shards(), Goodbye())
-        await self.leave_master()
+        await super().leave()
         for link in links:
             await link.close()
 

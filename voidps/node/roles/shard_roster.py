@@ -1,52 +1,39 @@
 """The master's view of its shards: gathering them, and choosing the checkpoint to go on from."""
 
 import logging
-from dataclasses import dataclass
 
-from voidps.config import Address, VoidConfiguration
+from voidps.config import Address
 from voidps.errors import HandshakeError, PeerLostError
-from voidps.node.lifecycle import Lifecycle
-from voidps.node.membership import Membership
 from voidps.node.peers import NodeRole, Peer
+from voidps.node.plugin.context import NodeCore
 from voidps.node.protocol import Goodbye, Hello, Inventory, Roster, Serving
-from voidps.node.router import Router
 
 logger = logging.getLogger("voidps")
-
-
-@dataclass
-class _Shard:
-    peer: Peer
-    inventory: Inventory | None = None
-    is_serving: bool = False
 
 
 class ShardRoster:
     """Once all shards are there, losing one fails the job: its slice exists nowhere else."""
 
-    def __init__(
-        self, config: VoidConfiguration, membership: Membership, life: Lifecycle, router: Router
-    ) -> None:
+    def __init__(self, core: NodeCore) -> None:
         self.lost: int | None = None
         self.went_on = False
         """Whether the shards outlived the last master, and so need no checkpoint."""
-        self._config, self._membership, self._life, self._router = config, membership, life, router
-        self._shards: dict[int, _Shard] = {}
+        self._config, self._membership = core.config, core.membership
+        self._life, self._router = core.life, core.router
+        self.peers: dict[int, Peer] = {}
+        self._inventories: dict[int, Inventory] = {}
+        self._serving: set[Peer] = set()
         self._is_complete = False
         self._router.route(Inventory, self._on_inventory, [NodeRole.SHARD])
-        self._router.route(Serving, self._on_serving, [NodeRole.SHARD])
+        self._router.route(Serving, lambda peer, _: self._serving.add(peer), [NodeRole.SHARD])
         self._router.on_lost.append(self._on_lost)
 
-    @property
-    def peers(self) -> list[Peer]:
-        return [self._shards[index].peer for index in sorted(self._shards)]
-
     def addresses(self) -> tuple[str, ...]:
-        return tuple(peer.address for peer in self.peers)
+        return tuple(self.peers[index].address for index in sorted(self.peers))
 
     def admit(self, hello: Hello, seen_as: str) -> Peer:
         count = self._config.shards
-        free = [index for index in range(count) if index not in self._shards]
+        free = [index for index in range(count) if index not in self.peers]
         index = next(iter(free), None) if hello.rank is None else hello.rank
         if index is None or index not in free:
             which = "every place" if index is None else f"place {index}"
@@ -54,8 +41,8 @@ class ShardRoster:
         address = Address.parse(hello.address)
         if address.host in ("0.0.0.0", "::"):
             address = Address(seen_as.strip("[]"), address.port)
-        self._shards[index] = _Shard(Peer(hello.node, NodeRole.SHARD, index, str(address)))
-        return self._shards[index].peer
+        self.peers[index] = Peer(hello.node, NodeRole.SHARD, index, str(address))
+        return self.peers[index]
 
     async def gather(self, own_checkpoints: list[int]) -> int | None:
         """Wait for every shard. Gives the newest checkpoint that all who need one can load."""
@@ -67,7 +54,7 @@ class ShardRoster:
                 "start each with `voidps node JOB --role shard`"
             )
         self._is_complete = True
-        inventories = {i: s.inventory for i, s in self._shards.items() if s.inventory is not None}
+        inventories = {index: self._inventories[index] for index in self.peers}
         fresh = [index for index, inventory in inventories.items() if not inventory.is_serving]
         if fresh and len(fresh) < len(inventories):
             self.lost = fresh[0]
@@ -82,8 +69,9 @@ class ShardRoster:
         return number
 
     async def start(self, checkpoint: int | None) -> None:
-        self._router.send([peer.id for peer in self.peers], Roster(self.addresses(), checkpoint))
-        await self._life.wait(lambda: all(shard.is_serving for shard in self._shards.values()))
+        shard_ids = [self.peers[index].id for index in sorted(self.peers)]
+        self._router.send(shard_ids, Roster(self.addresses(), checkpoint))
+        await self._life.wait(lambda: self._serving.issuperset(self.peers.values()))
 
     def on_goodbye(self, peer: Peer, goodbye: Goodbye) -> None:
         if goodbye.fault is None:
@@ -95,20 +83,17 @@ class ShardRoster:
             self._life.fail(type(error)(f"{peer} failed: {error}"))
 
     def _absent(self) -> list[int]:
-        present = {index for index, shard in self._shards.items() if shard.inventory}
-        return sorted(set(range(self._config.shards)) - present)
+        return [index for index in range(self._config.shards) if index not in self._inventories]
 
     def _on_inventory(self, peer: Peer, inventory: Inventory) -> None:
-        self._shards[peer.rank or 0].inventory = inventory
-
-    def _on_serving(self, peer: Peer, _: Serving) -> None:
-        self._shards[peer.rank or 0].is_serving = True
+        self._inventories[peer.rank or 0] = inventory
 
     def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
-        if peer.role is not NodeRole.SHARD or peer not in self.peers:
+        if peer not in self.peers.values():
             return
         if not self._is_complete:
-            del self._shards[peer.rank or 0]
+            del self.peers[peer.rank or 0]
+            self._inventories.pop(peer.rank or 0, None)
         elif self._membership.outcome is None and self._life.failure is None:
             self.lost = peer.rank
             self._life.fail(error)

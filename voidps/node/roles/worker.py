@@ -5,15 +5,15 @@ from typing import Any
 
 from voidps.errors import ConfigurationError, JobFinishedError
 from voidps.node.peers import Peer
-from voidps.node.plugin.context import NodeSetup
-from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.plugin.context import NodeCore
+from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Finish, Welcome
 from voidps.node.roles.joining import JoiningRole
 
 
 class WorkerRole(JoiningRole):
-    def __init__(self, setup: NodeSetup, provider: TrainerProvider, me: Peer) -> None:
-        super().__init__(setup, provider, me)
+    def __init__(self, core: NodeCore, drivers: Drivers, is_observer: bool) -> None:
+        super().__init__(core, drivers, is_observer)
         self._shard_addresses: tuple[str, ...] = ()
         self._finish: Finish | None = None
         self._dialling = asyncio.Lock()
@@ -44,14 +44,10 @@ class WorkerRole(JoiningRole):
         await self.requests.wait_until_answered()
         if self._finish is None and self.identity.me.trains:
             self._finish = Finish(stop)
-            if self.master is not None:
-                self.router.send([self.master.id], self._finish)
+            self.tell_master(self._finish)
         await self.life.wait(lambda: self.ending and not self.ending.fault)
-        await self.leave_master()
+        await self.leave()
         return {"outcome": self.ending.outcome.value if self.ending else None}
 
     async def interrupt(self) -> None:
         raise ConfigurationError("only the master or a shard can interrupt a job")
-
-    async def leave(self) -> None:
-        await self.leave_master()

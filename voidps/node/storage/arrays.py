@@ -1,25 +1,17 @@
 """A node's named arrays."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voidps.errors import ConfigurationError
+from voidps.node.storage.tensor_file import SavedTensor
 
 Array = NDArray[Any]
 Row = int | slice | Array | list[int] | None
 _Array = TypeVar("_Array", bound=Array)
-
-
-class SavedArray(Protocol):
-    """An array in a checkpoint, not read yet."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def read_into(self, array: Array) -> None: ...
 
 
 class Storage(Mapping[str, Array]):
@@ -30,7 +22,7 @@ class Storage(Mapping[str, Array]):
 
     def __init__(self) -> None:
         self._arrays: dict[str, Array] = {}
-        self._saved: dict[str, SavedArray] = {}
+        self._saved: dict[str, SavedTensor] = {}
         self._unexported: set[str] = set()
 
     def add(self, name: str, array: _Array, *, export: bool = True) -> _Array:
@@ -53,7 +45,7 @@ class Storage(Mapping[str, Array]):
         (self._unexported.discard if export else self._unexported.add)(name)
         return array
 
-    def restore(self, saved: Mapping[str, SavedArray], unexported: list[str]) -> None:
+    def restore(self, saved: Mapping[str, SavedTensor], unexported: list[str]) -> None:
         """Offer a checkpoint's arrays. Each is read when it is added, or first asked for."""
         self._saved = dict(saved)
         self._unexported = set(unexported)

@@ -18,9 +18,8 @@ import xxhash
 from safetensors import safe_open
 
 from voidps.errors import ConfigurationError
-from voidps.node.storage.arrays import Array
 from voidps.node.storage.output import write_atomically
-from voidps.node.storage.tensor_file import Form, SavedTensor, TensorWriter, dtype_named
+from voidps.node.storage.tensor_file import Array, Form, SavedTensor, TensorWriter, dtype_named
 
 logger = logging.getLogger("voidps")
 
@@ -34,6 +33,10 @@ class Checkpoint:
 
     data: dict[str, Any]
     tensors: dict[str, SavedTensor]
+
+    def under(self, prefix: str) -> dict[str, SavedTensor]:
+        keys = (key for key in self.tensors if key.startswith(prefix))
+        return {key.removeprefix(prefix): self.tensors[key] for key in keys}
 
 
 class CheckpointFiles:
@@ -66,7 +69,7 @@ class CheckpointFiles:
                 f"to {FORMAT_VERSION}: upgrade it"
             )
         tensors = {
-            key: SavedTensor(path, key, dtype_named(dtype), tuple(shape))
+            key: SavedTensor(dtype_named(dtype), tuple(shape), path, key)
             for key, (dtype, shape) in json.loads(metadata["arrays"]).items()
         }
         return Checkpoint(json.loads(metadata["data"]), tensors)

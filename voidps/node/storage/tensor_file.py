@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import safe_open
 
-from voidps.node.storage.arrays import Array
+Array = NDArray[Any]
 
 BLOCK_BYTES = 8 << 20
 
@@ -111,15 +112,15 @@ def _describe(form: Form) -> dict[str, Any]:
     return {"dtype": "U8", "shape": (*form.shape, form.dtype.itemsize)}
 
 
-@dataclass
-class SavedTensor:
+@dataclass(frozen=True)
+class SavedTensor(Form):
+    """An array in a checkpoint, not read yet."""
+
     path: Path
     key: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
 
     def read_into(self, array: Array) -> None:
-        for rows in Form(self.dtype, self.shape).row_blocks():
+        for rows in self.row_blocks():
             # Opened anew for each block, because mapped pages count as the node's memory.
             with safe_open(self.path, "numpy") as file:
                 block = file.get_slice(self.key)[rows] if self.shape else file.get_tensor(self.key)
