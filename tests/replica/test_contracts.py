@@ -25,6 +25,9 @@ class HalfPrecision(ReplicaDriver):
             weights, {n: c.astype(weights[n].dtype) for n, c in update.changes.items()}, factor
         )
 
+    def statistics(self):
+        return {"largest": np.float32(65504)}
+
     def check(self, update, layout):
         widened = {name: change.astype(np.float32) for name, change in update.changes.items()}
         dense.check_changes(widened, layout.weights)

@@ -134,8 +134,11 @@ async def test_the_master_forms_params_are_updated_in_place_after_a_resume(tmp_p
 class Unconfigured(HalfPrecision):
     """It keeps its own figures, and says nothing of updates."""
 
+    def __init__(self):
+        self.tally = {"mood": np.float32(0.5)}
+
     def statistics(self):
-        return {"mood": "fine"}
+        return self.tally
 
 
 @simulated
@@ -150,9 +153,22 @@ async def test_a_driver_object_stands_in_for_the_job_files(tmp_path):
         await add_ones(worker, 3)
         summary, _ = await asyncio.gather(master.finish(), worker.finish())
     assert worker.driver is driver
-    assert (summary["outcome"], summary["master"]["mood"]) == ("finished", "fine")
+    assert (summary["outcome"], summary["master"]["mood"]) == ("finished", 0.5)
+    assert summary["workers"][0]["updates_lost"] == 0
     assert set(load_file(tmp_path / "model.safetensors")["w"]) == {3}
     with pytest.raises(ConfigurationError, match="its own object"):
         ModelParameterServer(config, zeros(), driver=driver)
     with pytest.raises(ConfigurationError, match="instance of a ReplicaDriver"):
         ModelParameterServer(config, zeros(), driver=Unconfigured)
+
+
+@simulated
+async def test_compression_counts_only_the_steps_whose_bytes_it_counts(tmp_path):
+    for steps in (50, 5):
+        async with Cluster(drivers=EXACT, output=tmp_path, resume=steps == 5) as cluster:
+            async with cluster.model_server(zeros(10_000)) as server:
+                await add_ones(server, steps)
+                await server.finish()
+            [row] = (await cluster.finish())["workers"]
+        assert 0.9 < row["compression"] < 1
+    assert row["steps"] == 55

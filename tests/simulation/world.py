@@ -145,11 +145,11 @@ class World:
                     life.cells[life.number, life.steps] += 1
                     params["ballast"] += self.scenario.mode != "threshold"
                     life.steps += 1
-                    self._measure_worker(server.driver.replica.worker)
+                    self._measure_worker(server.driver.log_role.worker)
                     is_synced = await self._sync(server)
                 # Residuals are averaged at the end, so the sum is exact only if there are none.
                 while self.scenario.mode == "threshold" and (
-                    server.driver.replica.worker.work.unshared_steps or not is_synced
+                    server.driver.log_role.worker.work.unshared_steps or not is_synced
                 ):
                     await asyncio.sleep(self.scenario.step_seconds)
                     await server.sync()
@@ -258,7 +258,7 @@ class World:
             return (
                 None
                 if self._master_task.done()
-                else self._master.provider.drivers[0].replica.leader
+                else self._master.provider.drivers[0].log_role.leader
             )
 
     def _measure_worker(self, worker):

@@ -80,6 +80,8 @@ class Tally:
     model_bytes: int | None = None
     workers: Mapping[int, WorkerTally] = field(default_factory=dict)
     """On the master, by rank."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Figures to show, which stand even if a subclass replaces `statistics`."""
 
     def __add__(self, other: "Tally") -> "Tally":
         """Two drivers' tallies as one. Updates add up; of the rest, what `other` gives stands."""

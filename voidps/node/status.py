@@ -2,7 +2,8 @@
 
 import enum
 import math
-from typing import Any, Literal
+from numbers import Integral, Real
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
@@ -38,9 +39,13 @@ class NodeStatus(BaseModel, extra="allow", defer_build=True):
     lag: int | None = None
     last_contact: float | None = None
 
-    def compare_with_dense(self, model_bytes: int | None) -> None:
-        dense = self.steps * (model_bytes or 0)
-        self.compression = dense / self.bytes_sent if dense and self.bytes_sent else None
+    def with_extras(self, statistics: dict[str, Any]) -> Self:
+        """Of the fields, a driver may set only those on which nothing depends."""
+        extras = {key: statistics[key] for key in statistics if key not in NodeStatus.model_fields}
+        for key, kind in (("compression", Real), ("lag", Integral)):
+            if isinstance(statistics.get(key), kind):
+                extras[key] = statistics[key]
+        return self.model_copy(update=extras)
 
 
 class JobStatus(BaseModel, defer_build=True):
@@ -83,6 +88,8 @@ def as_json_data(value: Any) -> Any:
         return {str(key): as_json_data(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [as_json_data(item) for item in value]
+    if isinstance(value, Real) and not isinstance(value, int | float):  # NumPy's numbers
+        value = int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, enum.StrEnum) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
     return value if isinstance(value, str | int | float | None) else str(value)

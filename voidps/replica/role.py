@@ -24,7 +24,7 @@ MAX_INLINE_BYTES = 16 << 20
 
 
 @dataclass
-class Setup:
+class RoleSetup:
     """What a caller gives a node before it starts. It decides the node's role."""
 
     observation: Observation
@@ -49,10 +49,10 @@ class StateMachine(Protocol):
     def copy(self) -> Copy | None: ...
 
 
-class Replica:
+class LogRole:
     """A node's part in the log. The hooks are `TrainingDriver`'s, and do nothing by default."""
 
-    def __init__(self, context: DriverContext, machine: StateMachine, setup: Setup) -> None:
+    def __init__(self, context: DriverContext, machine: StateMachine, setup: RoleSetup) -> None:
         self.context = context
         self.observation = setup.observation
         self.master_id: str | None = None
@@ -95,9 +95,6 @@ class Replica:
 
     def tally(self) -> Tally:
         return Tally(updates=self.copy.ledger.updates if self.copy else 0)
-
-    def statistics(self) -> dict[str, Any]:
-        return {}
 
     async def run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         """In a hook's place: run `work`, on a thread if it may take long, and send what it made."""

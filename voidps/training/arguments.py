@@ -1,5 +1,6 @@
 """Checking what a caller hands to `ModelParameterServer`."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
@@ -17,22 +18,36 @@ _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 def local_model(
     params: Mapping[str, Array] | LocalModel | None, buffers: Collection[str]
 ) -> LocalModel | None:
+    if isinstance(params, LocalModel) and buffers:
+        raise ConfigurationError("a LocalModel has its own buffers: give them to that")
     return params if isinstance(params, LocalModel | None) else LocalModel(params, buffers)
 
 
 def replica_driver(config: VoidConfiguration, given: object) -> ReplicaDriver:
     if isinstance(given, ReplicaDriver):
-        if given.replica_setup.is_taken:
+        if given.role_setup.is_taken:
             raise ConfigurationError("this driver serves another node: give each its own object")
         return given
     if given is not None:
-        raise ConfigurationError(f"driver should be an instance of a ReplicaDriver, not {given!r}")
+        raise ConfigurationError(
+            f"driver should be an instance of a ReplicaDriver, as in driver=Mine(), not {given!r}"
+        )
     for driver in TrainerProvider.from_config(config).drivers:
         if isinstance(driver, ReplicaDriver):
             return driver
     raise config.error_at(
         "drivers", cause="has none that shares a model, as gradient_sharing and averaging do"
     )
+
+
+def twin_of(driver: ReplicaDriver) -> ReplicaDriver:
+    """For the master that a worker hosts."""
+    try:
+        return copy.deepcopy(driver)
+    except TypeError as error:
+        raise ConfigurationError(
+            f"this worker hosts the master, which needs a copy of its driver: {error}"
+        ) from None
 
 
 def plain(callback: _Callback) -> _Callback:

@@ -1,7 +1,6 @@
 """`ModelParameterServer`: named arrays, kept in step with a job."""
 
 import contextlib
-import copy
 import logging
 import operator
 from collections.abc import Callable, Collection, Mapping
@@ -16,8 +15,8 @@ from voidps.node import NodeRole, VoidParameterServer
 from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver, SharedModel
 from voidps.replica.log.transfer import StateProvider
 from voidps.replica.worker.calls import WorkerCalls
-from voidps.replica.worker.role import WorkerReplica
-from voidps.training.arguments import local_model, plain, replica_driver, subtract_update
+from voidps.replica.worker.role import LogWorker
+from voidps.training.arguments import local_model, plain, replica_driver, subtract_update, twin_of
 from voidps.transport import Transport
 
 logger = logging.getLogger("voidps")
@@ -58,12 +57,10 @@ class ModelParameterServer:
         self._local = local_model(params, buffers)
         self.params = self._local.params if self._local else None
         self._driver = replica_driver(config, driver)
+        self._resume, self._hosts_master = resume, self._trains and config.hosts_master
+        self._masters_driver = twin_of(driver) if driver and self._hosts_master else None
         self._hosted_master: VoidParameterServer | None = None
-        if self._trains and config.hosts_master:
-            self._hosted_master = VoidParameterServer(config, NodeRole.MASTER, resume=resume)
-            if driver is not None:
-                self._hosted_master.set_training_driver(copy.deepcopy(driver))
-        self._setup = self._driver.replica_setup
+        self._setup = self._driver.role_setup
         self._setup.is_taken, self._setup.is_observer = True, observer
         self._setup.observed_layout = self._local.layout if self._local else None
         self._setup.local = self._local if self._trains else None
@@ -84,12 +81,15 @@ class ModelParameterServer:
         if self._nodes is not None:
             return
         async with contextlib.AsyncExitStack() as nodes:
-            if self._hosted_master is not None:
-                await nodes.enter_async_context(self._hosted_master)
+            if self._hosts_master:
+                master = VoidParameterServer(self.config, NodeRole.MASTER, resume=self._resume)
+                if self._masters_driver is not None:
+                    master.set_training_driver(self._masters_driver)
+                self._hosted_master = await nodes.enter_async_context(master)
             if self._node.role is NodeRole.MASTER and (local := self._local):
                 self._setup.first_model = SharedModel.of(local.layout, local.params, copy=True)
             await nodes.enter_async_context(self._node)
-            if isinstance(replica := self._driver.replica, WorkerReplica):
+            if isinstance(replica := self._driver.log_role, LogWorker):
                 self._calls = WorkerCalls(replica)
                 if state := await self._calls.enter(bool(self._state_subscribers)):
                     for subscriber in self._state_subscribers:
@@ -186,7 +186,7 @@ class ModelParameterServer:
         self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
     ) -> None:
         """`params -= update`, then `sync`. A bare array covers all weights, flat and in order."""
-        subtract_update(self._training_calls().worker.work.local, update)
+        subtract_update(self._training_calls().local, update)
         await self.sync(iteration=iteration, epoch=epoch)
 
     def set_trainable(self, names: Collection[str]) -> None:
@@ -201,7 +201,7 @@ class ModelParameterServer:
 
     async def snapshot(self) -> Arrays:
         """A consistent copy of the shared model; on a worker, as of its last call."""
-        context = self._driver.replica.context
+        context = self._driver.log_role.context
         await context.wait(lambda: self._driver.shared_model)
         async with context.exclusive():
             return await context.offload(_copy_of_model, self._driver)

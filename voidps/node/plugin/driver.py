@@ -4,7 +4,6 @@ A node runs its drivers' hooks one at a time, and a hook never awaits a peer, so
 locks. An exception in a request's hook fails that request at its sender, and the node goes on.
 """
 
-import operator
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, SupportsFloat, no_type_check
@@ -58,6 +57,8 @@ class TrainingDriver:
     def __init__(self, options: DriverOptions | None = None, **values: Any) -> None:
         if options is not None and values:
             raise ConfigurationError("give a driver its Options or keywords, not both")
+        if isinstance(options, Mapping):
+            options, values = None, dict(options)
         try:
             self.options = options or self.Options.model_validate(values)
         except ValidationError as error:
@@ -67,6 +68,10 @@ class TrainingDriver:
 
     def accepted_types(self) -> Collection[type[VoidMessage]]:
         return (self.target_message_class, *self.message_classes)
+
+    def stands_in_for(self, kind: type["TrainingDriver"]) -> bool:
+        """Whether this object, when given to a node, replaces a driver that the job file names."""
+        return getattr(kind, "target_message_class", None) is self.target_message_class
 
     def runs_on(self, role: NodeRole, holds_slice: bool) -> bool:
         """Whether its hooks run on such a node. Elsewhere it only declares its messages."""
@@ -150,10 +155,12 @@ class TrainingDriver:
     def tally(self) -> Tally:
         """The counts that the job's outcome rests on. It may be called between hooks.
 
-        By default only `updates` is given, from that key of `statistics` if it is there.
+        By default it has the keys `updates` and `steps` of `statistics`, if they are there.
         """
         try:
-            return Tally(operator.index(self.statistics()["updates"]))
+            given = self.statistics()
+            steps = int(given["steps"]) if "steps" in given else None
+            return Tally(int(given.get("updates", 0)), steps)
         except Exception:  # whatever is wrong with the statistics, the outcome does not suffer
             return Tally()
 

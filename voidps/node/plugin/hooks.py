@@ -42,7 +42,7 @@ class Drivers:
         total = Tally()
         for driver in self.running:
             try:
-                total += driver.tally()
+                total += type(driver).tally(driver)  # a plugin may have an attribute `tally`
             except Exception as error:
                 raise DriverError(f"{type(driver).__name__}.tally raised {error!r}") from error
         return total
@@ -56,6 +56,7 @@ class Drivers:
             except Exception as error:
                 statistics["error"] = f"{type(driver).__name__}.statistics raised {error!r}"
         try:
-            return self.tally(), statistics
+            tally = self.tally()
         except DriverError as error:
             return Tally(), statistics | {"error": str(error)}
+        return tally, {**tally.details, **statistics}

@@ -27,19 +27,16 @@ class TrainerProvider:
 
     @classmethod
     def from_config(cls, config: VoidConfiguration, given: Iterable[TrainingDriver] = ()) -> Self:
-        """The drivers that `config` names. One in `given` stands in for any with its messages."""
-        provider = cls(given)
-        taken = set(provider.message_types)
+        """The drivers that `config` names, but for those that one in `given` stands in for."""
+        provider = cls(given := list(given))
         for name in config.drivers:
             kind = load_driver_class(config, name)
-            if getattr(kind, "target_message_class", None) in taken:
-                continue  # unbuilt, since the job file may lack options that the given one has
-            driver = build_driver(config, name, kind)
-            try:
-                if not taken or taken.isdisjoint(driver.accepted_types()):
+            if not any(driver.stands_in_for(kind) for driver in given):
+                driver = build_driver(config, name, kind)
+                try:
                     provider.register(driver)
-            except ConfigurationError as error:
-                raise config.error_at("drivers", name, cause=str(error)) from None
+                except ConfigurationError as error:
+                    raise config.error_at("drivers", name, cause=str(error)) from None
         return provider
 
     def register(self, driver: TrainingDriver) -> None:

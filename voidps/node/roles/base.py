@@ -76,9 +76,9 @@ class BaseRole(ABC):
         if self.drivers.running:
             status.updates = tally.updates + trained
         if me.trains:
-            status.compare_with_dense(tally.model_bytes)
-        extra = {key: statistics[key] for key in statistics if key not in NodeStatus.model_fields}
-        return status.model_copy(update=extra)
+            dense = status.steps * (tally.model_bytes or 0)
+            status.compression = dense / status.bytes_sent if dense and status.bytes_sent else None
+        return status.with_extras(statistics)
 
     async def start_drivers(self, checkpoint_number: int | None = None) -> None:
         async with self.router.hook_lock:

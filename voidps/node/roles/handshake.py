@@ -162,7 +162,11 @@ def describe_drivers(drivers: list[TrainingDriver]) -> dict[str, dict[str, Any]]
 def _check_drivers(theirs: dict[str, dict[str, Any]], ours: dict[str, dict[str, Any]]) -> None:
     for name, options in theirs.items():
         if name not in ours:
-            raise HandshakeError(f"it runs the driver {name}, and the job runs {sorted(ours)}")
+            others = ", ".join(sorted(ours.keys() - theirs.keys())) or "no other"
+            raise HandshakeError(
+                f"it runs the driver {name}, and the job runs {others}. Every node needs the same "
+                "`drivers` in its job file, or the same `driver=`"
+            )
         for key in sorted(options.keys() | ours[name].keys()):
             if options.get(key) != ours[name].get(key):
                 raise HandshakeError(

@@ -256,7 +256,6 @@ class MasterRole(BaseRole):
             row.state = membership.by_rank[rank].state
             if counted := tally.workers.get(rank):
                 row.steps, row.lag = counted.steps, counted.lag
-            row.compare_with_dense(tally.model_bytes)
         return JobStatus(
             state=membership.outcome
             or ("training" if membership.run_phase.is_started else "waiting"),

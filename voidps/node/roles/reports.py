@@ -70,8 +70,8 @@ class Reports:
             "state": NodeState.SERVING if channel else NodeState.GONE,
             "steps_per_second": round(row.rate, 2) if channel else 0.0,
             "last_contact": round(channel.link.silence if channel else now() - row.last_contact, 3),
-            "lag": None,
-            "compression": None,
+            "lag": row.latest.lag,
+            "compression": row.latest.compression,
             "residual": getattr(row.latest, "residual", None),
             "figures": row.latest.figures,
         }

@@ -17,7 +17,7 @@ class Update(VoidMessage):
 
 
 @dataclass(frozen=True)
-class Progress:
+class Counts:
     """Where a worker stood when it made a submission. The counts run from its process's start."""
 
     worker: str
@@ -38,7 +38,7 @@ class Entry(VoidMessage):
 class Submission(Entry):
     """What a worker sends. Unless the driver gathers it, it is logged as it is."""
 
-    progress: Progress
+    progress: Counts
     update: Update | None = None
     buffers: Arrays = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ class Submission(Entry):
 class Publication(Entry):
     """What the master made of gathered submissions, such as the mean of a round."""
 
-    givers: tuple[Progress, ...]
+    givers: tuple[Counts, ...]
     update: Update | None
     buffers: Arrays
 

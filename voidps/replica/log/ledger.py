@@ -9,12 +9,12 @@ from typing import Any
 
 from voidps.replica.log.entries import (
     Closing,
+    Counts,
     Departed,
     Ended,
     Entry,
     Finished,
     Joined,
-    Progress,
     Publication,
     Started,
     Submission,
@@ -124,7 +124,7 @@ class Ledger:
         offset = max(member.clock_offset, slowest - member.steps)
         self.members[worker] = replace(member, is_live=True, clock_offset=offset)
 
-    def _advance(self, progress: Progress) -> None:
+    def _advance(self, progress: Counts) -> None:
         self._change(**vars(progress))
 
     def _close(self) -> None:

@@ -190,12 +190,8 @@ class Leader:
             identical=self._identical,
             model_bytes=copy.shared.layout.nbytes,
             workers=workers,
+            details={"log_bytes": self.term.feeds.log.nbytes, "recovered": self._recovered},
         )
-
-    def statistics(self) -> dict[str, Any]:
-        if self.term is None:
-            return {}
-        return {"log_bytes": self.term.feeds.log.nbytes, "recovered": self._recovered}
 
     def _open_term(self, copy: Copy) -> None:
         settings = self._settings

@@ -9,12 +9,12 @@ from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.protocol import Greeting, SnapshotHeader
 from voidps.replica.master.leader import Leader, LeaderSettings
-from voidps.replica.role import Replica, Setup
+from voidps.replica.role import LogRole, RoleSetup
 from voidps.wire import VoidMessage
 
 
-class MasterReplica(Replica):
-    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: Setup) -> None:
+class LogMaster(LogRole):
+    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: RoleSetup) -> None:
         config = context.configuration
         settings = LeaderSettings(
             context.node_id,
@@ -78,9 +78,6 @@ class MasterReplica(Replica):
 
     def tally(self) -> Tally:
         return self.leader.tally()
-
-    def statistics(self) -> dict[str, Any]:
-        return self.leader.statistics()
 
     async def _follow_membership(self) -> None:
         workers = {worker.peer.id: worker for worker in self.context.workers if worker.greeting}

@@ -12,7 +12,7 @@ from voidps.replica import dense
 from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Algorithm, Verdict
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Closing, Entry, Progress, Publication, Submission, Update
+from voidps.replica.log.entries import Closing, Counts, Entry, Publication, Submission, Update
 from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing
 from voidps.replica.model import buffers
 
@@ -27,7 +27,7 @@ class Sequencer:
         self._algorithm = algorithm
         self._on_logged = on_logged
         self._out = out
-        self._held: dict[str, Progress] = {}
+        self._held: dict[str, Counts] = {}
         self._held_buffers = buffers.BufferMean()
         self._parts: dict[str, int] = {}
         self._handed_buffers = buffers.BufferMean()

@@ -3,8 +3,6 @@
 Messages only fill the inbox. `absorb` is the one place where the copy changes.
 """
 
-from typing import Protocol
-
 from voidps.errors import ProtocolError, VoidError
 from voidps.replica.layout import Layout
 from voidps.replica.log.algorithm import Algorithm
@@ -26,32 +24,20 @@ from voidps.replica.reader.inbox import Inbox
 from voidps.wire import VoidMessage
 
 
-class CopyOwner(Protocol):
-    """Whoever has something of its own that has to move with the copy."""
-
-    def fold(self, copy: Copy, entry: Entry, committed: int) -> None:
-        """Fold the next entry into `copy`. Every live worker has those up to `committed`."""
-
-    def replace_copy(self, old: Copy, snapshot: Copy) -> None: ...
-
-    def own_entry(self, sequence: int) -> Entry | None:
-        """The owner's submission with this number, if it is on its way."""
-
-    def withdraw(self, dropped: Dropped) -> None: ...
-
-
-class Bystander:
-    """The owner of a copy who submits nothing."""
+class CopyOwner:
+    """What happens as a copy changes. A worker has more that moves with it than an observer has."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
 
     def fold(self, copy: Copy, entry: Entry, committed: int) -> None:
+        """Fold the next entry into `copy`. Every live worker has those up to `committed`."""
         copy.fold(entry, self._algorithm)
 
     def replace_copy(self, old: Copy, snapshot: Copy) -> None: ...
 
-    def own_entry(self, sequence: int) -> None: ...
+    def own_entry(self, sequence: int) -> Entry | None:
+        """The owner's submission with this number, if it is on its way."""
 
     def withdraw(self, dropped: Dropped) -> None: ...
 

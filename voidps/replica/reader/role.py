@@ -6,15 +6,15 @@ from voidps.errors import ProtocolError
 from voidps.node import DriverContext, NodeRole, Peer
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.protocol import Greeting
-from voidps.replica.reader.reader import Bystander, Reader
-from voidps.replica.role import Replica, Setup
+from voidps.replica.reader.reader import CopyOwner, Reader
+from voidps.replica.role import LogRole, RoleSetup
 from voidps.wire import VoidMessage
 
 
-class ReadingReplica(Replica, ABC):
+class ReadingRole(LogRole, ABC):
     """A node that has a link to the master, and takes the log from nobody else."""
 
-    def __init__(self, context: DriverContext, reader: Reader, setup: Setup) -> None:
+    def __init__(self, context: DriverContext, reader: Reader, setup: RoleSetup) -> None:
         super().__init__(context, reader, setup)
         self.reader = reader
 
@@ -39,16 +39,16 @@ class ReadingReplica(Replica, ABC):
         await self.receive(message)
 
 
-class ObserverReplica(ReadingReplica):
-    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: Setup) -> None:
+class LogObserver(ReadingRole):
+    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: RoleSetup) -> None:
         budget = context.configuration.buffer_bytes
         super().__init__(context, Reader(budget, setup.observation, setup.observed_layout), setup)
-        self._bystander = Bystander(algorithm)
+        self._owner = CopyOwner(algorithm)
 
     async def receive(self, message: VoidMessage) -> None:
         await self.run(self.reader.receive, message)
         await self.on_timer()
 
     async def on_timer(self) -> None:
-        await self.run(self.reader.absorb, self._bystander)
+        await self.run(self.reader.absorb, self._owner)
         self.tell_subscribers()

@@ -16,7 +16,7 @@ from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Occasion
 from voidps.replica.log.copy import model_checksum
 from voidps.replica.log.protocol import LARGE, FinalChecksum
-from voidps.replica.worker.role import WorkerReplica
+from voidps.replica.worker.role import LogWorker
 
 logger = logging.getLogger("voidps")
 
@@ -24,15 +24,16 @@ _Result = TypeVar("_Result")
 
 
 class WorkerCalls:
-    def __init__(self, replica: WorkerReplica) -> None:
-        self.worker = replica.worker
+    def __init__(self, role: LogWorker) -> None:
+        self.worker = role.worker
+        self.local = role.worker.work.local
         self.start_position = (0, 0)
         self.is_finishing = False
         """Once it has begun to hand in, a worker can only finish: its residual is spoken for."""
         self.has_raised_failure = False
-        self._replica = replica
-        self._reader = replica.worker.reader
-        self._context = replica.context
+        self._role = role
+        self._reader = role.worker.reader
+        self._context = role.context
         self._one_call = asyncio.Lock()
         self._step_began = 0.0
 
@@ -82,12 +83,12 @@ class WorkerCalls:
             while not worker.is_ended:
                 await self._fold_until(lambda: worker.is_delivered)
                 await self._hand_in(stop)
-        checksum = await self._run(model_checksum, worker.work.local.params)
-        self._context.send(self._replica.master_id or (), FinalChecksum(checksum))
+        checksum = await self._run(model_checksum, self.local.params)
+        self._context.send(self._role.master_id or (), FinalChecksum(checksum))
 
     async def _share_last(self, occasion: Occasion) -> None:
         worker = self.worker
-        self._replica.bypass = False
+        self._role.bypass = False
         await self._fold_until(lambda: True)
         await self._run(worker.share, occasion)
         await self._fold_until(lambda: worker.is_delivered)
@@ -95,7 +96,7 @@ class WorkerCalls:
     async def _hand_in(self, stop: bool) -> None:
         """Say that we have finished, and wait for the end, or for the loss of this link."""
         worker, context = self.worker, self._context
-        link, master = self._reader.links_lost, self._replica.master_id or ""
+        link, master = self._reader.links_lost, self._role.master_id or ""
         parts = worker.hand_in()
         while self._reader.links_lost == link and (part := await self._run(next, parts, None)):
             if self._reader.links_lost == link:
@@ -133,7 +134,7 @@ class WorkerCalls:
                 if self.worker.is_in_call:
                     await uninterrupted(self._run(self.worker.close_call))
                 self._step_began = self._context.now()
-            self._replica.observation.notify()
+            self._role.observation.notify()
 
     async def _fold_until(
         self, condition: Callable[[], object], *, closes_call: bool = False
@@ -152,7 +153,7 @@ class WorkerCalls:
 
         while not await self._run(fold):
             # Left to pile up during a long wait, the notes would keep every update alive.
-            self._replica.observation.notify_of_updates()
+            self._role.observation.notify_of_updates()
             await context.wait(lambda: worker.has_news or condition(), reminder - context.now())
             if context.now() >= reminder:
                 logger.warning("worker %d is waiting for %s", worker.work.rank, self._awaited())
@@ -174,4 +175,4 @@ class WorkerCalls:
 
     async def _run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         async with self._context.exclusive():
-            return await self._replica.run(work, *args)
+            return await self._role.run(work, *args)

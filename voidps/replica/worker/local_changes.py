@@ -14,17 +14,17 @@ from voidps.replica.log.entries import Entry, Publication, Submission
 from voidps.replica.log.protocol import Dropped
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
+from voidps.replica.reader.reader import CopyOwner
 from voidps.replica.worker.outbox import Outbox
 
 logger = logging.getLogger("voidps")
 
 
-class LocalChanges:
-    """The `CopyOwner` of a worker's copy."""
-
+class LocalChanges(CopyOwner):
     def __init__(
         self, worker: str, local: LocalModel, outbox: Outbox, algorithm: Algorithm
     ) -> None:
+        super().__init__(algorithm)
         self.local = local
         self.outbox = outbox
         self.is_reset_due = True
@@ -33,7 +33,6 @@ class LocalChanges:
         self.refusal: ProtocolError | None = None
         """Why the master dropped an update, until the caller has been told."""
         self._worker = worker
-        self._algorithm = algorithm
         self._given_buffers: Arrays = {}
 
     def reset(self) -> None:

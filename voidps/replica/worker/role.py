@@ -1,18 +1,17 @@
 """A worker's shell. Its hooks only take messages in: folding waits for one of `WorkerCalls`."""
 
 from dataclasses import replace
-from typing import Any
 
 from voidps.node import DriverContext, Peer, Tally
 from voidps.replica.log.protocol import Append, Echo, Greeting
-from voidps.replica.reader.role import ReadingReplica
-from voidps.replica.role import Setup
+from voidps.replica.reader.role import ReadingRole
+from voidps.replica.role import RoleSetup
 from voidps.replica.worker.worker import Worker
 from voidps.wire import VoidMessage
 
 
-class WorkerReplica(ReadingReplica):
-    def __init__(self, context: DriverContext, worker: Worker, setup: Setup) -> None:
+class LogWorker(ReadingRole):
+    def __init__(self, context: DriverContext, worker: Worker, setup: RoleSetup) -> None:
         super().__init__(context, worker.reader, setup)
         self.worker = worker
         worker.states.provider = setup.state_provider
@@ -34,8 +33,6 @@ class WorkerReplica(ReadingReplica):
             await self.run(self.worker.receive, message)
 
     def tally(self) -> Tally:
-        work = self.worker.work
-        return replace(super().tally(), steps=work.steps, model_bytes=work.local.layout.nbytes)
-
-    def statistics(self) -> dict[str, Any]:
-        return {"updates_lost": self.worker.changes.updates_lost}
+        work, details = self.worker.work, {"updates_lost": self.worker.changes.updates_lost}
+        nbytes = work.local.layout.nbytes
+        return Tally(work.ledger.updates, work.steps, model_bytes=nbytes, details=details)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Progress, Update
+from voidps.replica.log.entries import Counts, Update
 from voidps.replica.log.ledger import Ledger, Member
 from voidps.replica.model.shared import SharedModel
 from voidps.replica.reader.reader import Reader
@@ -66,8 +66,8 @@ class WorkSoFar:
         self.unshared_steps = self.unshared_samples = 0
         self.unshared_seconds = 0.0
 
-    def progress(self, sequence: int) -> Progress:
-        return Progress(self.worker, sequence, self.steps, self.iteration, self.epoch, self.samples)
+    def progress(self, sequence: int) -> Counts:
+        return Counts(self.worker, sequence, self.steps, self.iteration, self.epoch, self.samples)
 
     @property
     def _copy(self) -> Copy:
