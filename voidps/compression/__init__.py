@@ -7,10 +7,12 @@ with `jit`, the module that compiles them.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from voidps.compression.blocks.quantiser import BlockQuantiser
+from voidps.compression.blocks.spans import Span
 from voidps.compression.finite import require_finite
 from voidps.compression.threshold.codec import ThresholdCodec
 
-__all__ = ["ThresholdCodec", "jit", "require_finite"]
+__all__ = ["BlockQuantiser", "Span", "ThresholdCodec", "jit", "require_finite"]
 
 if TYPE_CHECKING:
     from voidps.compression import jit

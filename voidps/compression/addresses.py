@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,16 +12,17 @@ from voidps.replica import Array
 ADDRESS, SIZE, WIDTH, IS_WRITABLE = range(4)
 """The columns of a table from `locate`. WIDTH is the bytes of one value."""
 _MOST_TABLES = 1 << 14
+_Table = TypeVar("_Table")
 
 
-class TableCache:
+class TableCache(Generic[_Table]):
     """Builds one table for each sequence of array objects, and keeps none of the arrays alive."""
 
-    def __init__(self, build: Callable[[Sequence[Array]], Array]) -> None:
+    def __init__(self, build: Callable[[Sequence[Array]], _Table]) -> None:
         self._build = build
-        self._known: dict[tuple[int, ...], tuple[Array, list[weakref.ref[Array]]]] = {}
+        self._known: dict[tuple[int, ...], tuple[_Table, list[weakref.ref[Array]]]] = {}
 
-    def __call__(self, arrays: Sequence[Array]) -> Array:
+    def __call__(self, arrays: Sequence[Array]) -> _Table:
         known, key = self._known, tuple(map(id, arrays))
         if (entry := known.get(key)) is None:
             table = self._build(arrays)
@@ -32,7 +34,6 @@ class TableCache:
         return entry[0]
 
 
-@TableCache
 def locate(arrays: Sequence[Array]) -> Array:
     """A row for each array, which the caller must keep alive while it uses the table."""
     for array in arrays:

@@ -1,0 +1,1 @@
+"""Block quantisation. `quantiser` is its face; it imports no other codec."""
