@@ -48,6 +48,8 @@ class Work(Protocol):
     unshared_samples: int
     unshared_seconds: float
     """Time spent between those syncs, which is to say training."""
+    exchange_seconds: float
+    """All the time spent in syncs that sent or folded something."""
 
     @property
     def shared(self) -> SharedModel: ...
@@ -131,6 +133,10 @@ class Algorithm(ABC):
         job is ending. Whatever was held dies with the master; workers then send it again.
         """
         return None
+
+    def still_held(self, worker: str) -> int:
+        """How many of a worker's latest held updates the last publication did not stand for."""
+        return 0
 
     def deadline(self) -> float | None:
         """When `publish` wants to be asked, should nothing else happen."""

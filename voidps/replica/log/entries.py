@@ -47,7 +47,8 @@ class Submission(Entry):
 class Publication(Entry):
     """What the master made of gathered submissions, such as the mean of a round."""
 
-    givers: tuple[Counts, ...]
+    givers: bytes
+    """Whose submissions it stands for, as `Ledger.pack` gives them."""
     update: Update | None
     buffers: Arrays
 

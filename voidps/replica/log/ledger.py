@@ -4,8 +4,12 @@ A member is one process. It stays in the ledger after it has gone, because its l
 is what keeps a resent update from being applied twice.
 """
 
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import msgpack
 
 from voidps.replica.log.entries import (
     Closing,
@@ -19,6 +23,8 @@ from voidps.replica.log.entries import (
     Started,
     Submission,
 )
+
+_COUNTS = ("sequence", "steps", "iteration", "epoch", "samples")
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,22 @@ class Ledger:
     def last_of_rank(self, rank: int) -> Member | None:
         return next((m for m in reversed(self.members.values()) if m.rank == rank), None)
 
+    def pack(self, givers: Iterable[Counts]) -> bytes:
+        """Each member's gains on this ledger. Alike as they are, they take a byte or two each."""
+        gains = dict.fromkeys(self.members, [0] * len(_COUNTS))
+        for giver in givers:
+            member = self.members[giver.worker]
+            gains[giver.worker] = [getattr(giver, n) - getattr(member, n) for n in _COUNTS]
+        return zlib.compress(msgpack.packb(list(zip(*gains.values(), strict=True))), 1)
+
+    def unpack(self, givers: bytes) -> list[Counts]:
+        rows = zip(*msgpack.unpackb(zlib.decompress(givers)), strict=True)
+        return [
+            Counts(worker, *(getattr(member, n) + g for n, g in zip(_COUNTS, gains, strict=True)))
+            for (worker, member), gains in zip(self.members.items(), rows, strict=True)
+            if any(gains)
+        ]
+
     def apply(self, entry: Entry) -> None:
         match entry:
             case Submission(progress, update, buffers):
@@ -98,7 +120,7 @@ class Ledger:
                     others = () if progress.worker in self.buffer_givers else self.buffer_givers
                     self.buffer_givers = (*others, progress.worker)
             case Publication(givers, update):
-                for progress in givers:
+                for progress in self.unpack(givers):
                     self._advance(progress)
                 self.updates += update is not None
                 if isinstance(entry, Closing):

@@ -51,8 +51,12 @@ class Observation:
         if not isinstance(entry, Submission | Publication) or entry.update is None:
             return
         self.count += 1
-        givers = (entry.progress,) if isinstance(entry, Submission) else entry.givers
-        rank = copy.ledger.members[givers[0].worker].rank if isinstance(entry, Submission) else None
+        members, rank = copy.ledger.members, None
+        if isinstance(entry, Submission):
+            givers = [members[entry.progress.worker]]
+            rank = givers[0].rank
+        else:
+            givers = [members[giver.worker] for giver in copy.ledger.unpack(entry.givers)]
         epoch, iteration = max(((giver.epoch, giver.iteration) for giver in givers), default=(0, 0))
         index, layout = copy.position.index, copy.shared.layout
         self._updates.append(

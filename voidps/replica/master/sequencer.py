@@ -5,6 +5,7 @@ the driver's holdings, have from that worker is a repeat. Holdings are not in th
 keep them, and a new master is sent them again.
 """
 
+from collections import deque
 from collections.abc import Callable
 
 from voidps.errors import NonFiniteUpdateError, ProtocolError
@@ -15,6 +16,9 @@ from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Closing, Counts, Entry, Publication, Submission, Update
 from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing
 from voidps.replica.model import buffers
+
+_Held = tuple[Counts, bool]
+"""Where a held submission's worker stood, and whether it has an update."""
 
 
 class Sequencer:
@@ -27,7 +31,7 @@ class Sequencer:
         self._algorithm = algorithm
         self._on_logged = on_logged
         self._out = out
-        self._held: dict[str, Counts] = {}
+        self._held: dict[str, deque[_Held]] = {}
         self._held_buffers = buffers.BufferMean()
         self._parts: dict[str, int] = {}
         self._handed_buffers = buffers.BufferMean()
@@ -58,14 +62,14 @@ class Sequencer:
         if verdict is Verdict.LOG:
             self.log(submission)
         elif verdict is Verdict.HOLD:
-            self._held[worker] = progress
+            self._held.setdefault(worker, deque()).append((progress, submission.update is not None))
             self._held_buffers.add(self._copy.shared.layout, submission.buffers)
             self._out.append(([worker], Held(progress.sequence)))
         else:
             self._out.append(([worker], Dropped(progress.sequence, None)))
 
     def is_repeat(self, worker: str, sequence: int) -> bool:
-        if worker in self._held and sequence <= self._held[worker].sequence:
+        if worker in self._held and sequence <= self._held[worker][-1][0].sequence:
             self._out.append(([worker], Held(sequence)))
             return True
         return sequence <= self._copy.ledger.sequence_of(worker)
@@ -84,8 +88,8 @@ class Sequencer:
         if self.is_closed:
             return
         if (update := self._algorithm.publish(copy.shared, copy.ledger, now, False)) is not None:
-            self.log(Publication(tuple(self._held.values()), update, self._held_buffers.means))
-            self._held, self._held_buffers = {}, buffers.BufferMean()
+            self.log(Publication(self._release(), update, self._held_buffers.means))
+            self._held_buffers = buffers.BufferMean()
 
     def close(self, now: float) -> None:
         if self.is_closed:
@@ -93,7 +97,19 @@ class Sequencer:
         self.is_closed = True
         update = self._algorithm.publish(self._copy.shared, self._copy.ledger, now, True)
         means = self._handed_buffers.means | self._held_buffers.means
-        self.log(Closing(tuple(self._held.values()), update, means))
+        self.log(Closing(self._release(), update, means))
+
+    def _release(self) -> bytes:
+        """Let go of what the algorithm has just published, and give its givers."""
+        givers = {}
+        for worker, held in list(self._held.items()):
+            surplus = sum(has_update for _, has_update in held) - self._algorithm.still_held(worker)
+            while held and (surplus > 0 or not held[0][1]):
+                givers[worker], has_update = held.popleft()
+                surplus -= has_update
+            if not held:
+                del self._held[worker]
+        return self._copy.ledger.pack(givers.values())
 
     def _gather(self, worker: str, update: Update, now: float) -> Verdict:
         copy = self._copy

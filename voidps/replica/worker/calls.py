@@ -22,6 +22,8 @@ logger = logging.getLogger("voidps")
 
 _Result = TypeVar("_Result")
 
+_TURNS_OF_THE_LOOP_TO_RECEIVE = 3
+
 
 class WorkerCalls:
     def __init__(self, role: LogWorker) -> None:
@@ -56,19 +58,32 @@ class WorkerCalls:
         return state
 
     async def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
-        worker, seconds = self.worker, self._context.now() - self._step_began
+        worker, work, now = self.worker, self.worker.work, self._context.now
+        seconds = now() - self._step_began
 
-        def step() -> None:
+        def step() -> bool:
+            has_news = worker.has_news
             worker.open_call()
             worker.absorb()
             worker.step(samples, seconds, iteration, epoch)
             if not worker.must_wait:
                 worker.close_call()
+            return has_news or not work.unshared_steps
 
         async with self._call():
-            await self._run(step)
+            # The caller's loop may have been busy all through the step, with an answer waiting.
+            for _ in range(_TURNS_OF_THE_LOOP_TO_RECEIVE):
+                if worker.outbox.on_their_way and not worker.has_news:
+                    await asyncio.sleep(0)
+            began = now()
+            has_exchanged = await self._run(step)
+            stepped = now()
+            work.exchange_seconds += has_exchanged * (stepped - began)
             if worker.is_in_call:
                 await self._fold_until(lambda: not worker.must_wait, closes_call=True)
+                work.waiting_seconds += now() - stepped
+            else:
+                await asyncio.sleep(0)  # or a loop that awaits nothing else would starve its links
 
     async def leave(self) -> None:
         async with self._call():

@@ -33,6 +33,7 @@ class LogWorker(ReadingRole):
             await self.run(self.worker.receive, message)
 
     def tally(self) -> Tally:
-        work, details = self.worker.work, {"updates_lost": self.worker.changes.updates_lost}
+        work, lost = self.worker.work, self.worker.changes.updates_lost
+        details = {"updates_lost": lost, "seconds_waiting": round(work.waiting_seconds, 3)}
         nbytes = work.local.layout.nbytes
         return Tally(work.ledger.updates, work.steps, model_bytes=nbytes, details=details)

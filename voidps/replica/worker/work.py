@@ -19,6 +19,7 @@ class WorkSoFar:
         self.iteration = self.epoch = 0
         self.unshared_steps = self.unshared_samples = 0
         self.unshared_seconds = 0.0
+        self.exchange_seconds = self.waiting_seconds = 0.0
         self._reader = reader
         self._changes = changes
 
