@@ -22,13 +22,14 @@ from voidps.replica.log.observation import AppliedUpdate
 from voidps.replica.log.tail import IndexedTail
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
-from voidps.replica.model.weights import Weights
+from voidps.replica.model.weights import Codec, Weights
 
 __all__ = [
     "Algorithm",
     "AppliedUpdate",
     "Array",
     "Arrays",
+    "Codec",
     "IndexedTail",
     "Layout",
     "Ledger",

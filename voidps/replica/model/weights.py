@@ -35,11 +35,22 @@ class Weights(Mapping[str, Array]):
 
     @abstractmethod
     def read_progress(self, spans: Spans, shared: Mapping[str, Array], codec: Codec) -> Array:
-        """What the spans have gained over `shared`, encoded. Raises `NonFiniteUpdateError`."""
+        """What the spans have gained over `shared`, encoded. Raises `NonFiniteUpdateError`.
+
+        A device keeps its own copy of `shared`. So an algorithm that calls this changes `shared`
+        only through `fold_change`, or in a call in which it indexes these weights too.
+        """
 
     @abstractmethod
     def add_change(self, spans: Spans, payload: Array, factor: float, codec: Codec) -> None:
         """Add `factor` times an encoded change to the spans."""
+
+    def fold_change(
+        self, spans: Spans, payload: Array, shared: Mapping[str, Array], codec: Codec
+    ) -> None:
+        """Add an encoded change to the spans, both here and in `shared`."""
+        codec.add(payload, shared, spans, 1)
+        self.add_change(spans, payload, 1, codec)
 
     @abstractmethod
     def require_finite(

@@ -1,0 +1,213 @@
+"""Streaming as an algorithm on the log. docs/streaming.md gives the rule and its reasons."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import astuple, replace
+from functools import cached_property
+
+import numpy as np
+
+from voidps import ProtocolError
+from voidps.compression import BlockQuantiser
+from voidps.replica import (
+    Algorithm,
+    Array,
+    Arrays,
+    Layout,
+    Ledger,
+    Member,
+    Occasion,
+    SharedModel,
+    Update,
+    Verdict,
+    Weights,
+    Work,
+    dense,
+)
+from voidps.streaming.fragments import Fragments, Stretch
+from voidps.streaming.merger import Merger
+from voidps.streaming.messages import (
+    Limit,
+    Plan,
+    QuantisedChange,
+    StreamingPart,
+    StreamingRest,
+    StreamingRound,
+)
+from voidps.streaming.options import StreamingOptions
+from voidps.streaming.pace import Pace, first_plan
+from voidps.streaming.rounds import ClosedRound, Rounds
+from voidps.streaming.sender import Sender
+
+EXACT = 32
+_REST_BITS = 8
+_MOST_BYTES_FOR_AN_EXACT_REST = 1 << 19
+_PLAN, _ROUNDS = "plan", "rounds"
+
+
+class Streaming(Algorithm):
+    def __init__(self, options: StreamingOptions) -> None:
+        self.options = options
+        self._codec = BlockQuantiser(options.bits)
+        self._fragments: Fragments
+        self._pace: Pace | None = None
+
+    def figures(self, shared: SharedModel) -> dict[str, object]:
+        rounds, limit = int(shared.state[_ROUNDS][0]), self._plan(shared).limit
+        return {"rounds": rounds, "limited_by": limit.name.lower(), **self._sender.figures()}
+
+    # On every copy
+
+    def new_state(self, layout: Layout) -> Arrays:
+        plan = first_plan(self.options, self._fragments_of(layout))
+        return {_PLAN: np.array(astuple(plan), np.float64), _ROUNDS: np.zeros(1, np.int64)}
+
+    def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
+        assert isinstance(update, QuantisedChange)
+        spans, codec = self._fragments.spans(update.stretch), BlockQuantiser(update.bits)
+        Weights.of(weights).add_change(spans, update.payload, factor, codec)
+
+    def fold(
+        self, update: Update, shared: SharedModel, local: Mapping[str, Array] | None, workers: int
+    ) -> None:
+        assert isinstance(update, StreamingRound)
+        self._fragments_of(shared.layout)
+        if local is None:
+            self.add(update, shared.weights, 1)
+        else:
+            spans, codec = self._fragments.spans(update.stretch), BlockQuantiser(update.bits)
+            Weights.of(local).fold_change(spans, update.payload, shared.weights, codec)
+        shared.state[_PLAN][:] = tuple(vars(update.plan).values())
+        shared.state[_ROUNDS] += 1
+
+    # On a worker
+
+    def share(self, work: Work, occasion: Occasion) -> Update | None:
+        local, shared, plan = work.local, work.shared.weights, self._plan(work.shared)
+        if occasion is not Occasion.STEP:
+            return self._rest(work, plan)
+        local.weights.require_finite(shared, local.trainable, self._codec)
+        if (slots := self._sender.due_slots(work, plan)) is None:
+            return None
+        stretch = Stretch(slots.start, slots.stop, self._fragments.left_out_but(local.trainable))
+        payload = local.weights.read_progress(self._fragments.spans(stretch), shared, self._codec)
+        part = StreamingPart(
+            stretch, self._codec.bits, payload, plan.slot, self._sender.effort(work)
+        )
+        self._sender.sent(work, plan, slots)
+        return part
+
+    def must_wait(self, work: Work) -> bool:
+        return False
+
+    def _rest(self, work: Work, plan: Plan) -> StreamingRest | None:
+        local, shared = work.local.weights, work.shared.weights
+        sent = {
+            name
+            for part in work.on_their_way
+            if isinstance(part, StreamingPart)
+            for name, _, _ in self._fragments.spans(part.stretch)
+        }
+        moved = [n for n in local if n in sent or not dense.same_bits(local[n], shared[n])]
+        if not moved and not work.unshared_steps:
+            return None
+        unsent = dense.difference(local, shared, moved)
+        for part in work.on_their_way:
+            self.add(part, unsent, -1)
+        stretch, codec = self._whole(plan.slot, unsent), self._rest_codec
+        payload = codec.encode(unsent, None, self._fragments.spans(stretch))
+        return StreamingRest(stretch, codec.bits, payload, plan.slot, self._sender.effort(work))
+
+    # On the master
+
+    def check(self, update: Update, layout: Layout) -> None:
+        if not isinstance(update, StreamingPart):
+            raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
+        fragments = self._fragments_of(layout)
+        codec = self._rest_codec if isinstance(update, StreamingRest) else self._codec
+        is_in_range = 0 < update.stretch.length <= fragments.count and update.bits == codec.bits
+        if not is_in_range or not all(0 <= n < math.inf for n in vars(update.effort).values()):
+            raise ProtocolError("a part's slots, bits or figures are out of range")
+        codec.check(update.payload, fragments.spans(update.stretch), layout)
+
+    def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
+        assert isinstance(update, StreamingPart)
+        plan = self._plan(shared)
+        self._pace = self._pace or Pace(self.options, self._fragments, plan)
+        self._merger.receive(giver.worker, update)
+        if isinstance(update, StreamingRest):  # the merger has its values
+            stretch = self._whole(plan.slot, {})
+            update = replace(update, stretch=stretch, payload=np.empty(0, np.uint8))
+        self._rounds.add(giver.worker, update, plan, now)
+        return Verdict.HOLD
+
+    def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
+        if self._pace is None:
+            return None
+        plan, training = self._plan(shared), [] if last else [m.worker for m in ledger.training]
+        closed = self._rounds.close_if_due(training, plan, self._pace.not_before, now)
+        if closed is None or (closed.is_last and not closed.parts and not self._merger.owed):
+            return None
+        steps = Counter[int]()
+        for member in ledger.members.values():
+            steps[member.rank] += member.steps
+        self._merger.merge(closed, max(steps.values()))
+        if closed.is_last:
+            stretch, codec = self._whole(plan.slot, self._merger.owed), self._rest_codec
+            payload = self._merger.pay(stretch, codec)
+            self._merger.forget()
+        else:
+            stretch, codec = self._stretch_of(closed), self._codec
+            payload = self._merger.pay(stretch, codec)
+        plan = self._pace.next_plan(plan, closed, payload.nbytes, now)
+        return StreamingRound(stretch, codec.bits, payload, plan)
+
+    def still_held(self, worker: str) -> int:
+        return self._rounds.still_held(worker)
+
+    def deadline(self) -> float | None:
+        return self._rounds.deadline if self._pace else None
+
+    def _stretch_of(self, closed: ClosedRound) -> Stretch:
+        """An exact job owes nothing from round to round, so its master's death loses nothing."""
+        start, stop = closed.slots.start, closed.slots.stop
+        given = {part.stretch.start for parts in closed.parts.values() for part in parts}
+        lengths = {part.stretch.length for parts in closed.parts.values() for part in parts}
+        if self._codec.bits == EXACT and (given != {start} or lengths != {stop - start}):
+            return self._whole(start, self._merger.owed)
+        return Stretch(start, stop, self._fragments.left_out_but(tuple(self._merger.owed)))
+
+    # The parts, made once the model is known
+
+    @cached_property
+    def _sender(self) -> Sender:
+        return Sender(self._fragments)
+
+    @cached_property
+    def _rounds(self) -> Rounds:
+        return Rounds(self._fragments)
+
+    @cached_property
+    def _merger(self) -> Merger:
+        return Merger(self._fragments)
+
+    @cached_property
+    def _rest_codec(self) -> BlockQuantiser:
+        is_small = self._fragments.layout.nbytes <= _MOST_BYTES_FOR_AN_EXACT_REST
+        return BlockQuantiser(EXACT if is_small else max(self._codec.bits, _REST_BITS))
+
+    def _fragments_of(self, layout: Layout) -> Fragments:
+        if not hasattr(self, "_fragments"):
+            self._fragments = Fragments(layout, self._codec)
+        return self._fragments
+
+    def _whole(self, slot: int, arrays: Mapping[str, Array]) -> Stretch:
+        fragments = self._fragments
+        return Stretch(slot, slot + fragments.count, fragments.left_out_but(tuple(arrays)))
+
+    def _plan(self, shared: SharedModel) -> Plan:
+        """A resumed run may have other options than those under which the plan was made."""
+        slot, width, interval, lateness, limit = shared.state[_PLAN].tolist()
+        width = min(int(width), self._fragments_of(shared.layout).widest)
+        return Plan(int(slot), width, interval, int(lateness), Limit(int(limit)))

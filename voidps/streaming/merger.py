@@ -1,0 +1,127 @@
+"""The master's arithmetic: from a round's parts to the change that it publishes.
+
+1. A worker's *credit* is the samples that it has given lately. The mean of the parts, weighted by
+   credit, is added to what is `owed`.
+2. The mean, times a *gain*, also fills a `reservoir`, which drains into `owed` over some 80 steps.
+   So a direction that lasts is taken again, and noise is not. That is how N workers move faster
+   than one. The gain is zero for one worker, and for workers that all send the same.
+3. `owed` is published, quantised. What the quantiser misses stays owed.
+
+Only the master has these arrays, so copies need no state to fold a round.
+"""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from voidps import NonFiniteUpdateError
+from voidps.compression import BlockQuantiser, Span
+from voidps.replica import Array, Arrays, dense
+from voidps.streaming.agreement import Agreement
+from voidps.streaming.fragments import Fragments, Stretch
+from voidps.streaming.messages import StreamingPart, StreamingRest
+from voidps.streaming.rounds import ClosedRound
+
+logger = logging.getLogger("voidps")
+
+_CREDIT_KEPT_A_ROUND = 0.9
+_NEGLIGIBLE_SHARE = 1e-6
+_RESERVOIR_STEPS = 80
+_GAIN_A_DOUBLING = 1.5
+_RAMP_STEPS = 600
+"""Early on, directions soon change, so taking them again overshoots."""
+
+
+class Merger:
+    def __init__(self, fragments: Fragments) -> None:
+        self.owed: Arrays = {}
+        self.reservoir: Arrays = {}
+        self._fragments = fragments
+        self._rests: Arrays = {}
+        """The sum of the waiting rests, each times its credit. They are too large to keep."""
+        self._credits: Counter[str] = Counter()
+        self._drained_at: dict[int, float] = {}
+        self._agreement = Agreement()
+
+    def receive(self, worker: str, part: StreamingPart) -> None:
+        codec, spans = BlockQuantiser(part.bits), self._fragments.spans(part.stretch)
+        if codec.is_zero(part.payload, spans):
+            return  # a worker that has done nothing does not dilute the others
+        self._credits[worker] += max(part.effort.samples, 1)
+        if isinstance(part, StreamingRest):
+            codec.add(part.payload, self._with(self._rests, spans), spans, self._credits[worker])
+
+    def merge(self, closed: ClosedRound, steps: float) -> None:
+        """The furthest rank has taken `steps` so far."""
+        total, stretch = self._credits.total(), Stretch(closed.slots.start, closed.slots.stop)
+        terms = [
+            (part, self._fragments.spans(part.stretch), self._credits[worker] / total)
+            for worker, parts in closed.parts.items()
+            for part in parts
+            if self._credits[worker]
+        ]
+        for _, spans, _ in terms:
+            self._with(self.owed, spans)
+        moving = [span for span in self._fragments.spans(stretch) if span[0] in self.owed]
+        for part, spans, share in self._agreement.watch(terms, self.owed, moving):
+            BlockQuantiser(part.bits).add(part.payload, self.owed, spans, share)
+        if gain := self._gain(steps):
+            for part, spans, share in terms:
+                reservoir = self._with(self.reservoir, spans)
+                BlockQuantiser(part.bits).add(part.payload, reservoir, spans, gain * share)
+        self._drain_reservoir(closed.slots, moving, steps)
+        if rests := self._rests:
+            whole = [(name, 0, rest.size) for name, rest in rests.items()]
+            dense.add(self._with(self.owed, whole), rests, 1 / total)
+            self._rests = {}
+
+    def pay(self, stretch: Stretch, codec: BlockQuantiser) -> Array:
+        """What is owed in a stretch, encoded."""
+        spans = self._fragments.spans(stretch)
+        try:
+            payload = codec.encode(self.owed, None, spans)
+        except NonFiniteUpdateError:
+            logger.warning("the workers' progress overflows; a round of it is left out")
+            self.forget()
+            payload = codec.encode(self._with(self.owed, spans), None, spans)
+        codec.add(payload, self.owed, spans, -1)
+        total = self._credits.total()
+        self._credits = Counter(
+            {
+                worker: credit * _CREDIT_KEPT_A_ROUND
+                for worker, credit in self._credits.items()
+                if credit > total * _NEGLIGIBLE_SHARE
+            }
+        )
+        return payload
+
+    def forget(self) -> None:
+        self.owed, self.reservoir, self._credits = {}, {}, Counter()
+
+    def _gain(self, steps: float) -> float:
+        if len(self._credits) < 2:
+            return 0.0
+        # So many equal workers would give a mean that is as noisy as this one.
+        workers = self._credits.total() ** 2 / sum(credit**2 for credit in self._credits.values())
+        noise = (1 - self._agreement.value) ** 4
+        return _GAIN_A_DOUBLING * math.log2(workers) * min(steps / _RAMP_STEPS, 1) * noise
+
+    def _drain_reservoir(self, slots: range, spans: Sequence[Span], steps: float) -> None:
+        fragments = [slot % self._fragments.count for slot in slots]
+        lap = steps - min((self._drained_at.get(f, steps) for f in fragments), default=steps)
+        self._drained_at |= dict.fromkeys(fragments, steps)
+        for name, start, stop in spans:
+            for begin in range(start, stop, dense.BLOCK) if name in self.reservoir else ():
+                block = slice(begin, min(begin + dense.BLOCK, stop))
+                drained = self.reservoir[name][block] * (lap / (lap + _RESERVOIR_STEPS))
+                self.reservoir[name][block] -= drained
+                self.owed[name][block] += drained
+
+    def _with(self, arrays: Arrays, spans: Sequence[Span]) -> Arrays:
+        """Arrays are made on first use, since a frozen tensor needs none."""
+        for name, _, _ in spans:
+            if name not in arrays:
+                spec = self._fragments.layout.weights[name]
+                arrays[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
+        return arrays

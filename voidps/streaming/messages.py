@@ -1,0 +1,78 @@
+"""What goes up to a round, and what comes down from it."""
+
+import enum
+from dataclasses import dataclass
+
+from voidps.replica import Array, Update
+from voidps.streaming.fragments import Stretch
+
+
+@dataclass(frozen=True)
+class QuantisedChange(Update):
+    stretch: Stretch
+    bits: int
+    payload: Array
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a worker has done since its last part."""
+
+    steps: int
+    samples: int
+    training_seconds: float
+    exchange_seconds: float
+    """Spent in those calls of `sync()` that sent or folded something."""
+    lateness: int
+    """Its steps between the sending and the folding of the last part that came back."""
+
+
+@dataclass(frozen=True)
+class StreamingPart(QuantisedChange):
+    """A worker's progress in some fragments."""
+
+    seen: int
+    """The slot at which the open round began, as far as the worker knew."""
+    effort: Effort
+
+
+@dataclass(frozen=True)
+class StreamingRest(StreamingPart):
+    """All that a worker has not sent, when it finishes or leaves."""
+
+    @property
+    def is_complete(self) -> bool:
+        return True
+
+
+class Limit(enum.IntEnum):
+    """What keeps rounds from coming more often."""
+
+    STEPS = 0
+    FREQUENCY = 1
+    CPU = 2
+    MAX_RATE = 3
+    LINK = 4
+    WORKERS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the master asks of the coming rounds."""
+
+    slot: int
+    """Where the next one begins."""
+    width: int
+    """Its slots."""
+    interval: float
+    """Steps between two parts of a worker."""
+    lateness: int
+    """That of the typical worker. One whose parts wait longer has been sending too early."""
+    limit: Limit
+
+
+@dataclass(frozen=True)
+class StreamingRound(QuantisedChange):
+    """How far the shared model moves."""
+
+    plan: Plan
