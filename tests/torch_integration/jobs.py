@@ -10,7 +10,11 @@ from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 
 LOSSLESS = {"gradient_sharing": {"compression": "none", "scale": "sum"}}
-DRIVERS = {"sharing": {"gradient_sharing": {}}, "averaging": {"averaging": {"frequency": 4}}}
+DRIVERS = {
+    "sharing": {"gradient_sharing": {}},
+    "averaging": {"averaging": {"frequency": 4}},
+    "streaming": {"streaming": {"frequency": 2}},
+}
 PATIENCE = 120
 
 

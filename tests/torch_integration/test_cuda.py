@@ -1,4 +1,4 @@
-"""Mixed precision on a GPU, in processes of their own. Other tests get a GPU through `device`."""
+"""Mixed precision and streams on a GPU. Other tests get a GPU through `device`."""
 
 import subprocess
 import sys
@@ -8,7 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 from tests.torch_integration.conftest import needs_cuda
-from tests.torch_integration.jobs import assert_same
+from tests.torch_integration.jobs import DRIVERS, Job, assert_same
+from voidps.torch import DistributedOptimizer
 
 SCRIPT = """
 import sys, torch
@@ -47,13 +48,37 @@ torch.save((model.state_dict(), accuracy, scaler.get_scale()), f"{folder}/{optim
 
 @needs_cuda
 @pytest.mark.parametrize("precision", ["float16", "bfloat16", "compiled"])
-def test_three_workers_train_in_mixed_precision(tmp_path, precision):
+@pytest.mark.parametrize("driver", ["gradient_sharing", "streaming"])
+def test_three_workers_train_in_mixed_precision(tmp_path, driver, precision):
     (tmp_path / "train.py").write_text(SCRIPT)
     job = tmp_path / "job.yaml"
-    job.write_text(f"workers: 3\nscript: train.py\nargs: ['{tmp_path}', {precision}]\noutput: out")
+    settings = f"workers: 3\nscript: train.py\noutput: out\ndrivers: {driver}\n"
+    job.write_text(settings + f"args: ['{tmp_path}', {precision}]")
     subprocess.run([sys.executable, "-m", "voidps", "run", job], check=True)
     for rank in range(3):
         state, accuracy, scale = torch.load(tmp_path / str(rank), map_location="cpu")
         assert_same(dict(state), load_file(tmp_path / "out" / "model.safetensors"))
         assert accuracy > 0.8
         assert scale < 2**24, "no step overflowed, so none was skipped"
+
+
+@needs_cuda
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_step_that_is_still_queued_on_the_callers_stream_is_waited_for(tmp_path, driver):
+    device = torch.device("cuda", torch.cuda.device_count() - 1)
+    with torch.cuda.stream(torch.cuda.Stream(device)), Job(tmp_path, 1, DRIVERS[driver]) as job:
+        model = torch.nn.ParameterList([torch.zeros(40_000, device=device)])
+        plain, busy = torch.optim.SGD(model.parameters(), 1), torch.eye(4096, device=device)
+
+        def keep_the_stream_busy(*_):
+            for _ in range(10):
+                busy @ busy
+
+        plain.register_step_pre_hook(keep_the_stream_busy)
+        with DistributedOptimizer(plain, model, job.config()) as optimizer:
+            for step in range(1, 41):
+                model[0].grad = torch.ones_like(model[0])
+                optimizer.step()
+                torch.testing.assert_close(model[0].data, torch.full_like(model[0], -step))
+            optimizer.finish()
+    torch.testing.assert_close(load_file(job.saved)["0"], torch.full((40_000,), -40.0))

@@ -17,6 +17,7 @@ from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.replica import Array
+from voidps.torch.device.model import ModuleModel
 from voidps.torch.gradients import parameters_of
 from voidps.torch.solo import SoloSync
 from voidps.torch.state import adopt_state, pack_state, unpack_state
@@ -50,7 +51,8 @@ class ModuleSync:
         transport: Transport | None = None,
     ) -> None:
         self.module, self.config, self._optimizer = module, config, optimizer
-        self._arrays = arrays = ModuleArrays(module)
+        self._arrays = ModuleArrays(module)
+        self._local = ModuleModel(self._arrays)
         self._thread = threading.current_thread()
         self._inherited: dict[str, Any] = {}
         """A peer's optimizer state for the parameters that this optimizer does not hold yet."""
@@ -60,7 +62,7 @@ class ModuleSync:
             self._claim_place()
             on_failure.callback(self._give_up_place)
             self.server = ModelParameterServer(
-                config, arrays.params, buffers=arrays.buffers, resume=resume, transport=transport
+                config, self._local, resume=resume, transport=transport
             )
             on_failure.callback(self.server.shutdown)
             self._launch()
@@ -99,36 +101,34 @@ class ModuleSync:
             return
         self._closed = True
         self._give_up_place()
-        if error is not None:
-            self.server.__exit__(type(error), error, error.__traceback__)
-            return
         try:
+            if error is not None:
+                self.server.__exit__(type(error), error, error.__traceback__)
             # Whatever the caller has loaded into the module since finish() is the caller's own.
-            if not self._finished:
+            elif not self._finished:
                 self._exchange(self.server.shutdown)
         finally:
             self.server.shutdown()  # also if the module cannot be read
+            self._local.on_device.look_at({})  # frees its memory on the devices
 
     def _launch(self) -> None:
         server, names = self.server, self._arrays.parameter_names
-        server.set_trainable(self._arrays.trainable)
-        server.set_updater_state_provider(lambda: pack_state(self._optimizer, names()))
+        server.set_updater_state_provider(self._packed_state)
         received: dict[str, Array] = {}
         server.add_updater_params_subscriber(received.update)
         server.launch()
-        self._arrays.push()
         self._inherited = unpack_state(self._optimizer, names(), received)
         adopt_state(self._optimizer, names(), self._inherited)
         received.clear()
 
+    def _packed_state(self) -> dict[str, Array]:
+        with self._local.as_caller():
+            return pack_state(self._optimizer, self._arrays.parameter_names())
+
     def _exchange(self, call: Callable[..., object], *arguments: object) -> None:
         """The server reads and writes the module's arrays only inside `call`."""
-        if self._arrays.pull():
-            self.server.set_trainable(self._arrays.trainable)
-        try:
-            call(*arguments)
-        finally:
-            self._arrays.push()
+        self._local.look()
+        call(*arguments)
 
     def _claim_place(self) -> None:
         with _joined_lock:

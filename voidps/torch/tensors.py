@@ -1,7 +1,7 @@
 """A module's parameters and buffers as the named NumPy arrays that a server updates in place.
 
 A CPU tensor and its array are the same memory. A tensor on another device has a staging buffer,
-which `pull` fills before a call to the server and `push` writes back after it.
+which `stage` fills and `write_back` copies to the device.
 """
 
 from collections import defaultdict
@@ -62,7 +62,7 @@ class _Slot:
         self.staging: Tensor | None = None
         self._place: object = None
         self._version = self.tensor._version
-        self._staged_version: tuple[int, int] | None = None
+        self.staged_version: tuple[int, int] | None = None
 
     @property
     def tensor(self) -> Tensor:
@@ -84,13 +84,13 @@ class _Slot:
     @property
     def is_stale(self) -> bool:
         """Whether the tensor has been written to, or replaced, since it was last staged."""
-        return self._staged_version != (self.tensor.data_ptr(), self.tensor._version)
+        return self.staged_version != (self.tensor.data_ptr(), self.tensor._version)
 
     def stage(self) -> None:
         if self.staging is not None:
             tensor = self.tensor
             self.staging.copy_(tensor.detach())
-            self._staged_version = (tensor.data_ptr(), tensor._version)
+            self.staged_version = (tensor.data_ptr(), tensor._version)
 
     def rebind(self) -> Array | None:
         """The tensor's array, if it is not the one that was last returned."""
@@ -118,53 +118,69 @@ class ModuleArrays:
     """What a module's `state_dict` holds, with tied tensors under their first name only."""
 
     def __init__(self, module: nn.Module) -> None:
-        self._slots = _untie(_slots_of(module))
+        slots = _untie(_slots_of(module))
+        self._slots = {slot.name: slot for slot in slots}
         self._module = module
         self._note_layers()
         self.params: dict[str, Array] = {}
-        self.buffers = [s.name for s in self._slots if not isinstance(s.tensor, nn.Parameter)]
-        self._frozen = {s.name: s for s in self._slots if isinstance(s.tensor, nn.Parameter)}
+        self.off_host: dict[str, Tensor] = {}
+        """The tensors that have a staging buffer, as `look` last found them."""
+        self.buffers = [s.name for s in slots if not isinstance(s.tensor, nn.Parameter)]
+        self._frozen = {s.name: s for s in slots if isinstance(s.tensor, nn.Parameter)}
         self.trainable: list[str] = []
         """It only grows: a layer that is frozen again may still have progress to hand in."""
-        self.pull()
+        self.look()
 
     def parameter_names(self) -> dict[Tensor, str]:
-        places = (place for slot in self._slots for place in (slot, *slot.ties))
+        places = (place for slot in self._slots.values() for place in (slot, *slot.ties))
         names: dict[Tensor, str] = {}
         for place in places:
             names.setdefault(place.tensor, place.name)
         return names
 
-    def pull(self, *, only_written: bool = False) -> bool:
-        """Make `params` show the module as it is now. True if `trainable` has grown.
-
-        With `only_written`, a staging buffer is kept unless PyTorch has seen its tensor change.
-        """
+    def look(self) -> bool:
+        """Find the module's tensors as they are now. True if `trainable` has grown."""
         self._require_same_layers()
         thawed = [name for name, slot in self._frozen.items() if slot.may_change()]
         for name in thawed:
             self.trainable.append(self._frozen.pop(name).name)
-        for slot in self._slots:
+        for slot in self._slots.values():
             if (array := slot.rebind()) is not None:
                 self.params[slot.name] = array
-            elif slot.staging is not None:
-                is_live = not only_written and slot.name not in self._frozen
-                if is_live or slot.is_stale:
-                    slot.stage()
+        self.off_host = {n: s.tensor for n, s in self._slots.items() if s.staging is not None}
         return bool(thawed)
+
+    def pull(self, *, only_written: bool = False) -> None:
+        """Make `params` show the module as it is now."""
+        self.look()
+        self.stage(self.off_host, only_written=only_written)
 
     def push(self) -> None:
         """Make the module show `params`. Frozen tensors too: another worker may train them."""
-        for slot in self._slots:
-            if slot.staging is not None:
+        self.write_back(self.off_host)
+
+    def stage(self, names: Iterable[str], *, only_written: bool = False) -> None:
+        """With `only_written`, it copies only tensors that PyTorch has seen change."""
+        for name in names:
+            if not (only_written or name in self._frozen) or self._slots[name].is_stale:
+                self._slots[name].stage()
+
+    def write_back(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (slot := self._slots[name]).staging is not None:
                 slot.tensor.data.copy_(slot.staging)  # through .data, it counts as no write
+
+    def mark_stale(self, names: Iterable[str]) -> None:
+        """For tensors that have been written through `.data`."""
+        for name in names:
+            self._slots[name].staged_version = None
 
     def _require_same_layers(self) -> None:
         """A layer may be wrapped later on, as by torch.compile, but not replaced by another."""
         if [layer._modules for layer in self._layers] == self._children:
             return
         held = {*self._module.parameters(), *self._module.buffers()}
-        if gone := [slot.name for slot in self._slots if slot.tensor not in held]:
+        if gone := [slot.name for slot in self._slots.values() if slot.tensor not in held]:
             raise ConfigurationError(
                 f"{gone} left the module after it was wrapped, and their successors would not be "
                 "shared: replace layers before wrapping"

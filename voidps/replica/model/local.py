@@ -1,6 +1,6 @@
 """The model that a worker's caller trains."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -46,28 +46,39 @@ class LocalModel:
 
     def pull(self) -> None:
         """Take in what the caller has done to its arrays."""
-        if len(self.params) != sum(1 + len(spec.aliases) for spec in self.layout.tensors):
-            raise ConfigurationError("params gained or lost an array after the job was joined")
-        for spec in self.layout.tensors:
-            if self.params.get(spec.name) is not self._bound[spec.name]:
-                self._bind(spec)
-        for name, spec in self._staged.items():
-            staging, array = self._flat(spec)[name], self._bound[name]
-            if array.itemsize < staging.itemsize:
-                _pull_narrow(np.ascontiguousarray(array).reshape(-1), staging)
-            else:
-                np.copyto(spec.restore(staging), array)
+        self._bind_replaced()
+        self._take_in(self._staged)
 
     def push(self) -> None:
         """Write the staging copies back to the caller's arrays."""
-        for name, spec in self._staged.items():
-            np.copyto(self._bound[name], spec.restore(self._flat(spec)[name]))
+        self._give_back(self._staged)
 
     def copy_from(self, shared: SharedModel) -> None:
         for name, flat in self.weights.items():
             dense.copy_into(flat, shared.weights[name])
         for name, flat in self.buffers.items():
             np.copyto(flat, shared.buffers[name])
+
+    def _bind_replaced(self) -> None:
+        if len(self.params) != sum(1 + len(spec.aliases) for spec in self.layout.tensors):
+            raise ConfigurationError("params gained or lost an array after the job was joined")
+        for spec in self.layout.tensors:
+            if self.params.get(spec.name) is not self._bound[spec.name]:
+                self._bind(spec)
+
+    def _take_in(self, staged: Iterable[str]) -> None:
+        for name in staged:
+            spec = self._staged[name]
+            staging, array = self._flat(spec)[name], self._bound[name]
+            if array.itemsize < staging.itemsize:
+                _pull_narrow(np.ascontiguousarray(array).reshape(-1), staging)
+            else:
+                np.copyto(spec.restore(staging), array)
+
+    def _give_back(self, staged: Iterable[str]) -> None:
+        for name in staged:
+            spec = self._staged[name]
+            np.copyto(self._bound[name], spec.restore(self._flat(spec)[name]))
 
     def _flat(self, spec: TensorSpec) -> Arrays:
         return self.buffers if spec.is_buffer else self._weights
