@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,6 +15,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 
+from benchmarks.delay import delaying_proxy
 from benchmarks.harness import seconds_of
 from benchmarks.network import Host
 from voidps import VoidConfiguration
@@ -126,8 +127,10 @@ class PowerSgd(Ddp):
 
 @dataclass(frozen=True)
 class Voidps(Method):
-    driver: str = "gradient_sharing"
+    driver: str
     options: dict[str, Any] = field(default_factory=dict)
+    delay: float = 0
+    """Seconds that are added each way between a worker and the master."""
 
     has_server = True
     _warm: ClassVar[set[str]] = set()
@@ -150,9 +153,13 @@ class Voidps(Method):
 
     def serve(self, meeting):
         config = self._config(meeting, f"{meeting.master.ip}:0")
-        with ModelParameterServer(config, is_master=True) as master:
-            meeting.announce(master.address)
+        with ExitStack() as proxy, ModelParameterServer(config, is_master=True) as master:
+            address = master.address
+            if self.delay:
+                address = proxy.enter_context(delaying_proxy(address, self.delay))
+            meeting.announce(address)
             summary = master.finish()
+            meeting.is_over.wait()  # the last bytes may still be in the proxy
         if summary["outcome"] != "finished" or not summary["identical"]:
             raise SystemExit(f"the job did not end well: {summary}")
 

@@ -22,6 +22,7 @@ REUSE = {
 HOW_PEERS_RUN = (
     "A peer's steps are all alike, and its score does not depend on the link. So its score is that"
     " of a whole run on an unshaped link, and its time and bytes follow from a part of a run here."
+    " They leave out its start-up, while voidps's include joining and the closing exchange."
 )
 
 

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 import fashion_data
 import fashion_model
+import letters_data
+import letters_model
 import torch
 from torch import nn
 
@@ -74,6 +76,38 @@ class Fashion:
 
 
 @dataclass(frozen=True)
+class Letters:
+    """A character transformer from scratch. Scored by the loss on held-out text."""
+
+    workers: int = sized(4, 2)
+    width: int = sized(letters_model.WIDTH, 16)
+    steps: int = sized(letters_data.STEPS, 12)
+    seed: int = 0
+
+    batch_size = letters_data.BATCH_SIZE
+
+    def model(self) -> nn.Module:
+        _letters()
+        return letters_model.Transformer(self.width, seed=self.seed)
+
+    def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        return letters_model.adam(model)
+
+    def decay(self, step: int) -> float:
+        return letters_data.decay(step, self.steps)
+
+    def batches(self, rank: int) -> Iterator[Any]:
+        batches = letters_data.batches(_letters()[0], rank, steps=self.steps, seed=self.seed)
+        return (windows for _, windows in batches)
+
+    def loss(self, model: nn.Module, batch: Any) -> torch.Tensor:
+        return letters_model.loss(model, batch)
+
+    def score(self, model: nn.Module) -> float:
+        return letters_model.score(model, _letters()[1][: sized(None, 32)])
+
+
+@dataclass(frozen=True)
 class LanguageModel:
     """distilgpt2 on Webster's dictionary of 1913. Scored by the loss on held-out text."""
 
@@ -110,6 +144,9 @@ class LanguageModel:
     def score(self, model: nn.Module) -> float:
         parts = _passages(self.name, self.length)[: self.held_out].split(16)
         return sum(self.loss(model.eval(), part).item() for part in parts) / len(parts)
+
+
+_letters = cache(letters_data.load)
 
 
 @cache

@@ -35,6 +35,11 @@ def dictionaries(folder):
     return {"DICTD": folder}
 
 
+def letters(folder):
+    _write(folder / "letters.gz", b"the quick brown fox jumps over the lazy dog. " * 100_000)
+    return {"LETTERS_TEXT": folder / "letters.gz"}
+
+
 def language_model(folder):
     """A GPT-2 of one narrow layer, whose tokens are bytes."""
     if importlib.util.find_spec("transformers") is None:

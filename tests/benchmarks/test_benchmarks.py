@@ -25,12 +25,17 @@ PRINTS = {
     },
     "ddp": {
         "start": "a first, tiny job: N s",
+        "scores": "| PowerSGD rank 4 | N | N |",
+        "share": "| streaming,frequency=2 | N | N | N% | N% | N | N | N |",
+        "time-to-loss": "| streaming | 18 | N | N |",
+        "delayed": "| streaming | N | N | N% | N% | N | N% | N% |",
+        "rounds": "| 3 workers | N | N | N | N |",
         "slow": "| PowerSGD rank 4 | N | N | N | N |",
-        "unshaped": "| gradient_sharing | N | N | N | N | N s, N MB |",
-        "straggler": "| gradient_sharing | N steps/s | N steps/s | N |",
+        "unshaped": "| streaming | N | N | N | N | N s, N MB |",
+        "straggler": "| streaming | N steps/s | N steps/s | N |",
         "master": "| MB at the master, whole run | N |",
-        "accuracy": "| cnn-4-sgd | gradient_sharing | LEARNT | LEARNT | N |",
-        "language": "| gradient_sharing | N | N | N% | N | N | N | N |",
+        "accuracy": "| cnn-4-sgd | streaming | LEARNT | LEARNT | N |",
+        "language": "| streaming | N | N | N% | N | N | N | N |",
         "faults": "| a worker and the master killed | LEARNT | LEARNT |",
         "plot": "wrote plot.png",
     },
@@ -77,7 +82,7 @@ EXCUSES = "the extra `benchmarks`|network namespace|git cannot export"
 def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables = stand_ins.fashion(tmp_path) | stand_ins.dictionaries(tmp_path)
     if benchmark == "ddp":
-        variables |= stand_ins.language_model(tmp_path)
+        variables |= stand_ins.language_model(tmp_path) | stand_ins.letters(tmp_path)
     variables |= {
         "VOIDPS_BENCHMARK_TINY": "1",
         "VOIDPS_BENCHMARK_RESULTS": tmp_path / "results.jsonl",
@@ -102,6 +107,19 @@ def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
                 pytest.skip(excuse[1])
             pattern = re.sub(r"\b(N|LEARNT)\b", lambda m: globals()[m[1]], re.escape(expected))
             assert re.search(pattern, printed[row]), printed[row]
+
+
+def test_the_letters_example_learns(tmp_path):
+    command = [sys.executable, "-m", "voidps", "run", ROOT / "configs" / "letters.yaml"]
+    settings = [f"output={tmp_path / 'run'}", "workers=1", "args=--steps 60 --width 16"]
+    ran = subprocess.run(
+        command + [f"--set={setting}" for setting in settings],
+        env=os.environ | stand_ins.letters(tmp_path),
+        capture_output=True,
+        text=True,
+    )
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    assert float(re.search(f"held-out loss: ({N})", ran.stdout)[1]) < 4  # ln 95 is 4.55
 
 
 def test_every_module_belongs_to_a_benchmark_that_is_run():
