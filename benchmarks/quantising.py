@@ -1,20 +1,17 @@
 """Quantising and folding one fragment, beside an in-place `np.add` of the same size.
 
-python -m benchmarks.quantising [--size 60000 240000] [--bits 1 4] [--tensors 30] [--repeats 51]
-
 A fold adds a payload to two models, the shared and the local one. Each action is timed as it
 follows itself, so a small fragment is in the cache for all of them alike.
 """
 
-import argparse
 import statistics
 import timeit
 
 import numpy as np
 
+from benchmarks import harness
+from benchmarks.harness import sized
 from voidps.compression import BlockQuantiser
-
-TARGET = 1.5
 
 
 def measure(size: int, bits: int, tensors: int, repeats: int) -> str:
@@ -40,18 +37,21 @@ def measure(size: int, bits: int, tensors: int, repeats: int) -> str:
     return f"{size:>12,}{bits:>6}{add * 1e6:>12.1f}{encode / add:>10.2f}{folding / add:>8.2f}"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, nargs="+", default=[60_000, 240_000, 10**6, 25 * 10**6])
-    parser.add_argument("--bits", type=int, nargs="+", default=[1, 2, 4, 8, 32])
-    parser.add_argument("--tensors", type=int, default=30)
-    parser.add_argument("--repeats", type=int, default=21)
-    args = parser.parse_args()
+def fragments(args) -> None:
     print(f"{'values':>12}{'bits':>6}{'np.add, us':>12}{'encode, x':>10}{'fold, x':>8}")
     for size in args.size:
         for bits in args.bits:
             print(measure(size, bits, args.tensors, args.repeats))
-    print(f"target: at most {TARGET} x")
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    sizes = sized([60_000, 240_000, 10**6, 25 * 10**6], [6000])
+    parser.add_argument("--size", type=int, nargs="+", default=sizes)
+    parser.add_argument("--bits", type=int, nargs="+", default=sized([1, 2, 4, 8, 32], [1]))
+    parser.add_argument("--tensors", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=sized(21, 1))
+    harness.run_rows(parser, {"fragments": fragments})
 
 
 if __name__ == "__main__":

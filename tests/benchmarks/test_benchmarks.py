@@ -55,6 +55,7 @@ PRINTS = {
         "threshold": "worker N M (N M joining), master N M",
         "exact": "sync() N ms, N ns a parameter",
     },
+    "quantising": {"fragments": "6,000     1"},
     "release": {
         row: f"| {row} | N | N | N | N to N |"
         for row in ("sharing", "exact", "averaging", "torch", "request")
