@@ -4,4 +4,4 @@ script: ../examples/digits.py
 args: [--epochs, 30]
 output: ../runs/digits
 drivers:
-  gradient_sharing:
+  streaming:

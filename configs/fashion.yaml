@@ -4,5 +4,4 @@ script: ../examples/fashion_numpy.py
 args: [--optimizer, adam, --epochs, 3]
 output: ../runs/fashion
 drivers:
-  gradient_sharing:
-    density: 0.002
+  streaming:

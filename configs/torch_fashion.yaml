@@ -4,4 +4,4 @@ script: ../examples/torch_fashion.py
 args: [--epochs, 3, --optimizer, adam]
 output: ../runs/torch_fashion
 drivers:
-  gradient_sharing:
+  streaming:

@@ -4,4 +4,4 @@ script: ../examples/torch_language_model.py
 args: [/usr/share/common-licenses/GPL-3, --steps, 100]
 output: ../runs/torch_language_model
 drivers:
-  gradient_sharing:
+  streaming:

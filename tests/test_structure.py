@@ -14,7 +14,7 @@ import voidps
 
 ROOT = Path(voidps.__file__).parent
 SOURCES = {path: ast.parse(path.read_text()) for path in ROOT.rglob("*.py")}
-DRIVERS = ["sharing", "averaging", "word2vec"]
+DRIVERS = ["streaming", "sharing", "averaging", "word2vec"]
 
 
 def imports():

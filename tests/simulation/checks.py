@@ -66,6 +66,9 @@ def check_all_was_lost_and_said_so(world, survivors):
 
 def check_applied_once(world, life, applied):
     who = f"life {life.number} of worker {life.rank} made {life.steps} steps, applied {applied}"
+    if "streaming" in world.scenario.mode:
+        check_streamed_once(world, life, applied, who)
+        return
     assert not applied[life.steps :].any(), who
     if world.scenario.mode == "averaging":
         shares = [0, *(1 / givers for givers in range(1, len(world.lives) + 1))]
@@ -77,6 +80,20 @@ def check_applied_once(world, life, applied):
         assert life.missed_a_recovery, who
         # A compressed update may carry several steps.
         assert life.reported_lost >= (missing if world.scenario.mode == "lossless" else 1), who
+
+
+def check_streamed_once(world, life, applied, who):
+    """A step counts by its worker's share, which is 1 for a job's only process."""
+    if world.scenario.mode == "streaming" and world.recoveries:
+        return  # what the quantiser had missed died with the master
+    made, noise = applied[: life.steps], 0.02
+    assert (abs(applied[life.steps :]) < noise).all(), who
+    is_whole = not life.was_killed and not life.reported_lost
+    if is_whole and len(world.lives) == 1:
+        assert (abs(made - 1) < 1e-4).all(), who
+    if world.scenario.mode == "exact streaming":
+        assert (made < 1 + noise).all(), who
+        assert not is_whole or (made > 0).all(), who
 
 
 def check_no_wait_outlasts_its_timeout(world, survivors):

@@ -10,7 +10,10 @@ DRIVERS = {
     "lossless": {"gradient_sharing": {"compression": "none", "scale": "sum"}},
     "threshold": {"gradient_sharing": {"threshold": 1, "scale": "sum"}},
     "averaging": {"averaging": {"frequency": 2, "round_timeout": 3}},
+    "streaming": {"streaming": {}},
+    "exact streaming": {"streaming": {"bits": 32}},
 }
+MODES = ["lossless", "lossless", "threshold", "threshold", "averaging"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Scenario:
 
     @classmethod
     def of(cls, seed):
+        """Seeds below zero are the streaming driver's."""
         rng = random.Random(seed)
         workers, steps = rng.randint(1, 4), rng.randint(3, 8)
         step_seconds, delay = rng.choice([0.05, 0.2]), rng.choice([0.001, 0.02, 0.08])
@@ -59,7 +63,7 @@ class Scenario:
                 faults.append(late)
         return cls(
             seed=seed,
-            mode=rng.choice(["lossless", "lossless", "threshold", "threshold", "averaging"]),
+            mode=rng.choice(MODES if seed >= 0 else ["streaming", "exact streaming"]),
             workers=workers,
             steps=steps,
             step_seconds=step_seconds,

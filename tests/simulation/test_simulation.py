@@ -9,7 +9,7 @@ from tests.simulation.scenario import Fault, Scenario
 SEEDS_IN_A_BATCH = 100
 
 
-@pytest.mark.parametrize("batch", range(3))
+@pytest.mark.parametrize("batch", range(-1, 3))
 def test_the_guarantees_hold(batch):
     faults, confirmed = Counter(), 0
     for seed in range(batch * SEEDS_IN_A_BATCH, (batch + 1) * SEEDS_IN_A_BATCH):

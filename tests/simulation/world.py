@@ -19,6 +19,7 @@ from voidps import ModelParameterServer, NodeRole, VoidConfiguration, VoidError,
 from voidps.node import JobControl
 from voidps.node.concurrency import Background
 from voidps.replica.log.protocol import Append, entry_size
+from voidps.streaming import fragments
 from voidps.testing import MemoryNetwork
 
 SPARE_LIVES = 6
@@ -78,7 +79,11 @@ class World:
                 await asyncio.sleep(self._random.uniform(0, 0.05))
             return await offload(background, *call)
 
-        with mock.patch.object(Background, "offload", slow_offload):
+        # Even this small a model is to have more than one fragment.
+        with (
+            mock.patch.object(Background, "offload", slow_offload),
+            mock.patch.object(fragments, "_LEAST_BLOCKS", 1),
+        ):
             await self._run()
 
     async def _run(self):

@@ -5,8 +5,8 @@ args: [--steps, 300]
 output: runs/job
 
 drivers:
-  # Write `averaging` here instead, and workers exchange whole models now and then.
-  gradient_sharing:
+  # `gradient_sharing` sends fewer bytes, and `averaging` exchanges whole models now and then.
+  streaming:
 
 # For several machines, add these, and start each node with `voidps node job.yaml --role ...`.
 # master: 10.0.0.1:7070
