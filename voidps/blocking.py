@@ -125,7 +125,9 @@ class ModelParameterServer:
             thread.stop()
 
     def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
-        self._run(self._server.sync(samples, iteration, epoch))
+        is_subscriber = self._thread is not None and self._thread.is_current
+        if is_subscriber or not self._server._sync_if_quiet(samples, iteration, epoch):
+            self._run(self._server.sync(samples, iteration, epoch))
 
     def send_update(
         self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0

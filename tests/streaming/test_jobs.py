@@ -8,7 +8,7 @@ import pytest
 
 from tests.replica.jobs import finish, together
 from tests.simulated import simulated
-from tests.streaming.jobs import SIZE, drift, streaming, team, work, zeros
+from tests.streaming.jobs import SIZE, drift, streaming, work, zeros
 from voidps import ProtocolError
 from voidps.streaming import merger
 from voidps.streaming.fragments import Stretch

@@ -82,6 +82,6 @@ async def test_a_workers_bytes_a_round_do_not_grow_with_the_workers():
 def test_the_search_finds_the_best_width_and_mostly_stays_there(best):
     search, widths = WidthSearch(8, 1, 16), []
     for _ in range(1000):
-        search.observe(max(search.width / best, best / search.width))
+        search.observe(max(search.width / best, best / search.width), steps=3)
         widths.append(search.width)
     assert widths[200:].count(best) > 0.85 * 800

@@ -5,10 +5,20 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from voidps.compression.jit import intrinsic
+from voidps.compression.jit import inlined, intrinsic, prefetch
 
 BLOCK = 64
 _INT64 = ir.IntType(64)
+
+FETCHED_BYTES = 1024
+_LINE_BYTES, _PAGE_BYTES = 64, 4096
+
+
+@inlined
+def fetch_ahead(address: int) -> None:
+    """Prefetch `FETCHED_BYTES`, a page further on. The CPU's own prefetcher stops at each page."""
+    for line in range(0, FETCHED_BYTES, _LINE_BYTES):
+        prefetch(address + _PAGE_BYTES + line)
 
 
 @intrinsic

@@ -98,6 +98,9 @@ class Streaming(Algorithm):
         self._sender.sent(work, plan, slots)
         return part
 
+    def is_quiet(self, work: Work) -> bool:
+        return self._sender.due_slots(work, self._plan(work.shared)) is None
+
     def must_wait(self, work: Work) -> bool:
         return False
 
@@ -208,6 +211,6 @@ class Streaming(Algorithm):
 
     def _plan(self, shared: SharedModel) -> Plan:
         """A resumed run may have other options than those under which the plan was made."""
-        slot, width, interval, lateness, limit = shared.state[_PLAN].tolist()
+        slot, width, interval, step_seconds, lateness, limit = shared.state[_PLAN].tolist()
         width = min(int(width), self._fragments_of(shared.layout).widest)
-        return Plan(int(slot), width, interval, int(lateness), Limit(int(limit)))
+        return Plan(int(slot), width, interval, step_seconds, lateness, Limit(int(limit)))

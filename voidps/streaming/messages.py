@@ -23,8 +23,8 @@ class Effort:
     training_seconds: float
     exchange_seconds: float
     """Spent in those calls of `sync()` that sent or folded something."""
-    lateness: int
-    """Its steps between the sending and the folding of the last part that came back."""
+    lateness: float
+    """Typical steps between the sending and the folding of the last part that came back."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +65,11 @@ class Plan:
     width: int
     """Its slots."""
     interval: float
-    """Steps between two parts of a worker."""
-    lateness: int
-    """That of the typical worker. One whose parts wait longer has been sending too early."""
+    """Typical steps between two parts of a worker."""
+    step_seconds: float
+    """The typical step, or 0 while that is not known."""
+    lateness: float
+    """The typical worker's."""
     limit: Limit
 
 

@@ -8,22 +8,27 @@ better one.
 
 import math
 from collections import deque
-from statistics import fmean, median, median_high
+from dataclasses import replace
+from statistics import fmean, median
 
 from voidps.streaming.fragments import Fragments
 from voidps.streaming.messages import Limit, Plan, StreamingRest
 from voidps.streaming.options import StreamingOptions
 from voidps.streaming.rounds import ClosedRound
 
-_SHARE_OF_A_STEP = 0.1
+_SHARE_OF_A_STEP = 0.03
+"""For what a worker can time. The network's threads and the master cost three times as much."""
 _LONGEST_LAP_FOR_CPU = 32
 """Steps of microseconds would otherwise hardly ever be shared."""
 _MESSAGE_BYTES = 300
 _PACKET_OVERHEAD = 1.06
-_ROUNDS_TO_SETTLE, _ROUNDS_TO_JUDGE = 3, 8
+_ROUNDS_TO_SETTLE, _ROUNDS_TO_JUDGE, _STEPS_TO_JUDGE = 2, 3, 24
+_ROUNDS_REMEMBERED = 8
 _LONGEST_REST = 16
 _CLEARLY_BETTER = 0.95
 _LINK_CHANGED = 1.5
+_HELD_BACK = 1.4
+"""Rounds that take so many times their interval are held back by something else."""
 
 
 class WidthSearch:
@@ -36,12 +41,15 @@ class WidthSearch:
         self._factor = 2.0
         self._rest = self._rest_left = 1
         self._ages: list[float] = []
+        self._steps = 0.0
 
-    def observe(self, age: float) -> None:
+    def observe(self, age: float, steps: float) -> None:
+        """A round of so many steps has closed."""
         self._ages.append(age)
-        if len(self._ages) < _ROUNDS_TO_SETTLE + _ROUNDS_TO_JUDGE:
+        self._steps += steps
+        if len(self._ages) < _ROUNDS_TO_SETTLE + _ROUNDS_TO_JUDGE or self._steps < _STEPS_TO_JUDGE:
             return
-        age, self._ages = fmean(self._ages[_ROUNDS_TO_SETTLE:]), []
+        age, self._ages, self._steps = fmean(self._ages[_ROUNDS_TO_SETTLE:]), [], 0.0
         if self.width == self._best:
             if not 1 / _LINK_CHANGED < age / self._best_age < _LINK_CHANGED:
                 self._rest = self._rest_left = 1
@@ -64,9 +72,9 @@ class WidthSearch:
 
 
 def first_plan(options: StreamingOptions, fragments: Fragments) -> Plan:
-    width = max(fragments.widest // 2, _narrowest(options, fragments))
+    width = max(min(fragments.count // 4, fragments.widest), _narrowest(options, fragments))
     interval, limit = _asked_for(options, width / fragments.count)
-    return Plan(0, width, interval, 0, limit)
+    return Plan(0, width, interval, 0.0, 0.0, limit)
 
 
 class Pace:
@@ -76,43 +84,47 @@ class Pace:
         self._options = options
         self._fragments = fragments
         self._search = WidthSearch(plan.width, _narrowest(options, fragments), fragments.widest)
-        self._costs: deque[float] = deque(maxlen=_ROUNDS_TO_JUDGE)
-        """In each round, the seconds that the typical worker spent on it."""
-        self._delays: deque[float] = deque(maxlen=_ROUNDS_TO_JUDGE)
-        self._step_seconds = 0.0
+        self._costs: dict[int, deque[float]] = {}
+        """By a round's width, the seconds that the typical worker has lately spent on one."""
+        self._step_seconds: deque[float] = deque(maxlen=_ROUNDS_REMEMBERED)
+        self._delays: deque[float] = deque(maxlen=_ROUNDS_REMEMBERED)
 
     def next_plan(self, plan: Plan, closed: ClosedRound, payload_bytes: int, now: float) -> Plan:
-        round_seconds = 0.0
-        if self._options.max_rate is not None:
-            round_seconds = (
-                payload_bytes * _PACKET_OVERHEAD + _MESSAGE_BYTES
-            ) / self._options.max_rate
-            self.not_before = now + round_seconds
+        least_seconds = 0.0
+        if (max_rate := self._options.max_rate) is not None:
+            least_seconds = (payload_bytes * _PACKET_OVERHEAD + _MESSAGE_BYTES) / max_rate
+            self.not_before = now + least_seconds
         parts = [p for ps in closed.parts.values() for p in ps if not isinstance(p, StreamingRest)]
         if closed.is_last or not parts:
-            return Plan(closed.slots.stop, plan.width, plan.interval, plan.lateness, plan.limit)
-        efforts, count = [part.effort for part in parts], self._fragments.count
-        lateness = median_high(effort.lateness for effort in efforts)
+            return replace(plan, slot=closed.slots.stop)
+        efforts, count, length = [p.effort for p in parts], self._fragments.count, len(closed.slots)
+        steps, lateness = median(e.steps for e in efforts), median(e.lateness for e in efforts)
         lap = median(part.effort.steps * count / part.stretch.length for part in parts)
-        step_seconds = median(e.training_seconds / max(e.steps, 1) for e in efforts)
-        self._step_seconds += (step_seconds - self._step_seconds) / (4 if self._costs else 1)
-        self._costs.append(median(effort.exchange_seconds for effort in efforts))
-        self._delays.append(median(effort.steps for effort in efforts) / plan.interval)
-        self._search.observe(lap / 2 + fmean(effort.lateness for effort in efforts))
-        width = self._search.width
-        interval, limit = self._interval(width, round_seconds * width / len(closed.slots))
-        if fmean(self._delays) > 1.25:
-            is_waiting = 2 * closed.seconds_open > lateness * self._step_seconds
-            limit = Limit.WORKERS if is_waiting else Limit.LINK
-        return Plan(closed.slots.stop, width, interval, lateness, limit)
+        self._search.observe(lap / 2 + fmean(effort.lateness for effort in efforts), steps)
+        self._step_seconds.append(median(e.training_seconds / max(e.steps, 1) for e in efforts))
+        self._delays.append(steps / plan.interval)
+        costs = self._costs.setdefault(length, deque(maxlen=_ROUNDS_REMEMBERED))
+        costs.append(median(effort.exchange_seconds for effort in efforts))
 
-    def _interval(self, width: int, round_seconds: float) -> tuple[float, Limit]:
+        width, step_seconds = self._search.width, median(self._step_seconds)
+        cost = (
+            median(self._costs[width]) if width in self._costs else median(costs) * width / length
+        )
+        interval, limit = self._interval(width, step_seconds, cost, least_seconds * width / length)
+        if median(self._delays) > _HELD_BACK:
+            is_waiting = 2 * closed.seconds_open > lateness * step_seconds
+            limit = Limit.WORKERS if is_waiting else Limit.LINK
+        return Plan(closed.slots.stop, width, interval, step_seconds, lateness, limit)
+
+    def _interval(
+        self, width: int, step_seconds: float, cost: float, least_seconds: float
+    ) -> tuple[float, Limit]:
         laps = width / self._fragments.count
         bounds = [_asked_for(self._options, laps)]
-        if self._step_seconds:
-            bounds.append((round_seconds / self._step_seconds, Limit.MAX_RATE))
+        if step_seconds:
+            bounds.append((least_seconds / step_seconds, Limit.MAX_RATE))
             if self._options.frequency == "auto":
-                affordable = median(self._costs) / (_SHARE_OF_A_STEP * self._step_seconds)
+                affordable = cost / (_SHARE_OF_A_STEP * step_seconds)
                 bounds.append((min(affordable, _LONGEST_LAP_FOR_CPU * laps), Limit.CPU))
         return max(bounds, key=lambda bound: bound[0])
 

@@ -3,9 +3,11 @@
 - It goes round the ring in order, and skips nothing: after missed rounds its part is longer.
 - It has at most two parts on their way, so that one goes up while another comes down, and never
   two for one fragment. So a slow link or peer makes rounds longer, and nobody waits.
+- Its clock counts the steps of the *typical* worker, so that fast and slow ones send together.
 """
 
 from collections import deque
+from typing import NamedTuple
 
 from voidps.replica import Work
 from voidps.streaming.fragments import Fragments
@@ -13,22 +15,30 @@ from voidps.streaming.messages import Effort, Plan
 
 _MOST_ON_THEIR_WAY = 2
 _RECENT_PARTS = 16
+_MOST_STEPS_A_TICK = 4
+"""One long step, such as the first, must not pass for the job's speed and stop the rounds."""
+
+
+class _Sent(NamedTuple):
+    step: int
+    clock: float
+    slots: int
 
 
 class Sender:
     def __init__(self, fragments: Fragments) -> None:
         self._fragments = fragments
         self._slot: int | None = None
-        self._due_at = 0.0
-        self._on_their_way: deque[tuple[int, int]] = deque()
-        """The step at which each was sent, and its number of slots."""
+        self._sent_at = self._due_at = self._lateness = 0.0
+        self._on_their_way: deque[_Sent] = deque()
         self._exchange_seconds = 0.0
         self._recent_parts: deque[tuple[int, int]] = deque(maxlen=_RECENT_PARTS)
         self._recent_lateness: deque[int] = deque(maxlen=_RECENT_PARTS)
 
     def figures(self) -> dict[str, float]:
-        parts, lateness = list(self._recent_parts), list(self._recent_lateness)
-        if not lateness:
+        """In this worker's own steps. The first part, which is sent at once, says nothing yet."""
+        parts, lateness = list(self._recent_parts)[1:], list(self._recent_lateness)
+        if not parts or not lateness:
             return {}
         laps = sum(slots for _, slots in parts) / self._fragments.count
         return {
@@ -38,44 +48,47 @@ class Sender:
 
     def due_slots(self, work: Work, plan: Plan) -> range | None:
         """The slots to send after this step, if any."""
-        self._note_returns(work, plan)
-        count, widest = self._fragments.count, self._fragments.widest
+        clock = self._clock(work, plan)
+        self._note_returns(work, plan, clock)
+        if clock + 0.5 <= self._due_at or len(self._on_their_way) >= _MOST_ON_THEIR_WAY:
+            return None
+        count = self._fragments.count
         start = plan.slot if self._slot is None else self._slot
         # Any slot of the same fragment will do, and a new master may have gone back.
         if start >= plan.slot + count and not self._on_their_way:
             start = plan.slot + (start - plan.slot) % count
         stop = (max(start, plan.slot) // plan.width + 1) * plan.width
         start += (stop - start - 1) // count * count
-        if start >= plan.slot and work.steps < self._due_at and not self._has_missed(plan):
+        room = count - sum(sent.slots for sent in self._on_their_way)
+        if room < min(stop - start, plan.width):
             return None
-        room = count - sum(slots for _, slots in self._on_their_way)
-        if len(self._on_their_way) >= _MOST_ON_THEIR_WAY or room < min(stop - start, plan.width):
-            return None
-        return range(start, min(stop, start + min(room, widest)))
-
-    def sent(self, work: Work, plan: Plan, slots: range) -> None:
-        self._slot = slots.stop
-        self._on_their_way.append((work.steps, len(slots)))
-        self._recent_parts.append((work.unshared_steps, len(slots)))
-        # A fractional interval is kept on average, but a delay earns no burst.
-        self._due_at = min(max(self._due_at, work.steps - 0.5), work.steps) + plan.interval
-        self._exchange_seconds = work.exchange_seconds
+        return range(start, min(stop, start + min(room, self._fragments.widest)))
 
     def effort(self, work: Work) -> Effort:
+        exchanged = work.exchange_seconds - self._exchange_seconds
+        trained = work.unshared_seconds
         return Effort(
-            work.unshared_steps,
-            work.unshared_samples,
-            work.unshared_seconds,
-            work.exchange_seconds - self._exchange_seconds,
-            self._recent_lateness[-1] if self._recent_lateness else 0,
+            work.unshared_steps, work.unshared_samples, trained, exchanged, self._lateness
         )
 
-    def _has_missed(self, plan: Plan) -> bool:
-        return self._slot is not None and self._slot < plan.slot
+    def sent(self, work: Work, plan: Plan, slots: range) -> None:
+        self._slot, self._sent_at = slots.stop, self._clock(work, plan)
+        self._on_their_way.append(_Sent(work.steps, self._sent_at, len(slots)))
+        self._recent_parts.append((work.unshared_steps, len(slots)))
+        # A fractional interval is kept on average, but a delay earns no burst.
+        self._due_at = max(self._due_at, self._sent_at - 0.5) + plan.interval
+        self._exchange_seconds = work.exchange_seconds
 
-    def _note_returns(self, work: Work, plan: Plan) -> None:
+    def _clock(self, work: Work, plan: Plan) -> float:
+        steps = work.unshared_steps
+        ticks = work.unshared_seconds / plan.step_seconds if plan.step_seconds else steps
+        return self._sent_at + max(ticks, steps / _MOST_STEPS_A_TICK)
+
+    def _note_returns(self, work: Work, plan: Plan, clock: float) -> None:
         while len(self._on_their_way) > len(work.on_their_way):
-            lateness = work.steps - self._on_their_way.popleft()[0]
-            self._recent_lateness.append(lateness)
-            # Its part waited for the others', so it falls in with them.
-            self._due_at += min(max(lateness - plan.lateness, 0), plan.interval)
+            sent = self._on_their_way.popleft()
+            self._recent_lateness.append(work.steps - sent.step)
+            self._lateness = max(clock - sent.clock, 0)
+            # A part that waited longer than the others' was sent before them: fall into line.
+            if plan.lateness < plan.interval:
+                self._due_at += min(self._lateness - plan.lateness, plan.interval)

@@ -178,9 +178,11 @@ class ModelParameterServer:
         `iteration` counts this rank's syncs. Raises `NonFiniteUpdateError` if the step spoilt a
         weight, after undoing it.
         """
-        calls = self._training_calls()
-        position = None if iteration is None else _count("iteration", iteration)
-        await calls.sync(_count("samples", samples), position, _count("epoch", epoch))
+        await self._training_calls().sync(*_step_counts(samples, iteration, epoch))
+
+    def _sync_if_quiet(self, samples: int, iteration: int | None, epoch: int) -> bool:
+        """For the blocking API, on the caller's thread."""
+        return self._training_calls().sync_if_quiet(*_step_counts(samples, iteration, epoch))
 
     async def send_update(
         self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
@@ -287,6 +289,11 @@ class ModelParameterServer:
 
 def _copy_of_model(driver: ReplicaDriver) -> Arrays:
     return {name: array.copy() for name, array in driver.model_arrays().items()}
+
+
+def _step_counts(samples: Any, iteration: Any, epoch: Any) -> tuple[int, int | None, int]:
+    position = None if iteration is None else _count("iteration", iteration)
+    return _count("samples", samples), position, _count("epoch", epoch)
 
 
 def _count(name: str, value: Any) -> int:

@@ -21,7 +21,7 @@ from voidps.compression.blocks.vectors import (
     pack_block,
     subtract_block,
 )
-from voidps.compression.intrinsics import cast_like, pointer_at
+from voidps.compression.intrinsics import cast_like, fetch_ahead, pointer_at
 from voidps.compression.jit import inlined, kernel
 from voidps.replica import Array
 
@@ -68,6 +68,8 @@ def _read_block(after: int, before: int, count: int, block: Any, bits: _Bits, li
     """Fill `block` with differences, and return their `magnitude`, or -1 if one is spoilt."""
     new, old = pointer_at(after, like), pointer_at(before, like)
     if count == BLOCK:
+        fetch_ahead(after)
+        fetch_ahead(before)
         subtract_block(new, old, block)
     else:
         for index in range(BLOCK):
@@ -111,6 +113,7 @@ def quantise(new: Array, old: Array, payload: Array, scale_bytes: int, bits: _Bi
 def _add_block(at: int, count: int, codes_at: int, scale: Any, factor: Any, bits: _Bits) -> None:
     target, codes, width = pointer_at(at, factor), pointer_at(codes_at, np.uint8(0)), len(bits)
     if count == BLOCK:  # a constant count, so that the loop is unrolled
+        fetch_ahead(at)
         for part in range(BLOCK // LANES):
             add_lanes(target, codes_at, part, scale, factor, bits)
         return

@@ -105,6 +105,13 @@ class Algorithm(ABC):
         `NonFiniteUpdateError` if the step spoilt a weight, even when there is nothing to send.
         """
 
+    def is_quiet(self, work: Work) -> bool:
+        """Whether `share` will return None after this step, and `must_wait` False.
+
+        The blocking API then runs the step on the caller's thread, which saves two thread switches.
+        """
+        return False
+
     def must_wait(self, work: Work) -> bool:
         """Whether `sync()` has to go on folding before it returns."""
         return bool(work.on_their_way)

@@ -73,6 +73,8 @@ class Echo(VoidMessage):
 
 @dataclass(frozen=True)
 class Held(VoidMessage):
+    """The submissions up to this one have arrived, and wait for a publication."""
+
     sequence: int
 
 
@@ -97,6 +99,11 @@ class Submit(VoidMessage):
 @dataclass(frozen=True)
 class Ack(VoidMessage):
     folded: int
+
+
+@dataclass(frozen=True)
+class ReceiptsWanted(VoidMessage):
+    """From a worker that is about to go. Until then, `Held` would only cost a message a round."""
 
 
 @dataclass(frozen=True)
@@ -200,5 +207,5 @@ REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
     *ENTRY_TYPES,
     *(Greeting, Continue, Append, Echo, Held, Dropped, Submit, Ack, HandIn, FinalChecksum),
     *(TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
-    *(SnapshotOffer, SnapshotWanted, StateWanted, Forwarded),
+    *(SnapshotOffer, SnapshotWanted, ReceiptsWanted, StateWanted, Forwarded),
 )

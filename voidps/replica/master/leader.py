@@ -122,6 +122,8 @@ class Leader:
                 self._buffered.append((name, submission))
                 if not self.bypass:
                     self.apply_buffered(now)
+            case protocol.ReceiptsWanted():
+                term.sequencer.give_receipts(name)
             case protocol.HandIn():
                 term.sequencer.hand_in(name, message, now)
             case protocol.TurnWanted():

@@ -33,6 +33,7 @@ class Sequencer:
         self._out = out
         self._held: dict[str, deque[_Held]] = {}
         self._held_buffers = buffers.BufferMean()
+        self._wants_receipts: set[str] = set()
         self._parts: dict[str, int] = {}
         self._handed_buffers = buffers.BufferMean()
 
@@ -64,15 +65,19 @@ class Sequencer:
         elif verdict is Verdict.HOLD:
             self._held.setdefault(worker, deque()).append((progress, submission.update is not None))
             self._held_buffers.add(self._copy.shared.layout, submission.buffers)
-            self._out.append(([worker], Held(progress.sequence)))
+            self._send_receipt(worker)
         else:
             self._out.append(([worker], Dropped(progress.sequence, None)))
 
     def is_repeat(self, worker: str, sequence: int) -> bool:
         if worker in self._held and sequence <= self._held[worker][-1][0].sequence:
-            self._out.append(([worker], Held(sequence)))
+            self._send_receipt(worker)
             return True
         return sequence <= self._copy.ledger.sequence_of(worker)
+
+    def give_receipts(self, worker: str) -> None:
+        self._wants_receipts.add(worker)
+        self._send_receipt(worker)
 
     def hand_in(self, worker: str, part: HandIn, now: float) -> None:
         if self.is_closed or part.part <= self._parts.get(worker, -1):
@@ -98,6 +103,10 @@ class Sequencer:
         update = self._algorithm.publish(self._copy.shared, self._copy.ledger, now, True)
         means = self._handed_buffers.means | self._held_buffers.means
         self.log(Closing(self._release(), update, means))
+
+    def _send_receipt(self, worker: str) -> None:
+        if worker in self._wants_receipts and worker in self._held:
+            self._out.append(([worker], Held(self._held[worker][-1][0].sequence)))
 
     def _release(self) -> bytes:
         """Let go of what the algorithm has just published, and give its givers."""

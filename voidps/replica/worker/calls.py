@@ -38,6 +38,7 @@ class WorkerCalls:
         self._context = role.context
         self._one_call = asyncio.Lock()
         self._step_began = 0.0
+        self._loop_has_turned = False
 
     @property
     def unlogged_steps(self) -> int:
@@ -71,8 +72,9 @@ class WorkerCalls:
             return has_news or not work.unshared_steps
 
         async with self._call():
-            # The caller's loop may have been busy all through the step, with an answer waiting.
-            for _ in range(_TURNS_OF_THE_LOOP_TO_RECEIVE):
+            # A script that awaits nothing else gives the links no turn of the loop but these.
+            hogs_loop = not self._loop_has_turned
+            for _ in range(_TURNS_OF_THE_LOOP_TO_RECEIVE * hogs_loop):
                 if worker.outbox.on_their_way and not worker.has_news:
                     await asyncio.sleep(0)
             began = now()
@@ -82,8 +84,24 @@ class WorkerCalls:
             if worker.is_in_call:
                 await self._fold_until(lambda: not worker.must_wait, closes_call=True)
                 work.waiting_seconds += now() - stepped
-            else:
-                await asyncio.sleep(0)  # or a loop that awaits nothing else would starve its links
+            elif hogs_loop:
+                await asyncio.sleep(0)
+            self._loop_has_turned = False
+            asyncio.get_running_loop().call_soon(setattr, self, "_loop_has_turned", True)
+
+    def sync_if_quiet(self, samples: int, iteration: int | None, epoch: int) -> bool:
+        """On any thread: do `sync` if it touches nothing that a hook does, and say if it did."""
+        worker, seconds = self.worker, self._context.now() - self._step_began
+        is_free = not self._one_call.locked() and self._context.failure is None
+        if not is_free or not worker.is_next_step_quiet(samples, seconds):
+            return False
+        worker.open_call()
+        try:
+            worker.step(samples, seconds, iteration, epoch)
+        finally:
+            worker.close_call()
+            self._step_began = self._context.now()
+        return True
 
     async def leave(self) -> None:
         async with self._call():

@@ -1,6 +1,6 @@
 """Sending the outbox to the master: in order, once on each link, and large ones in their turn."""
 
-from voidps.replica.log.protocol import Submit, TurnOver, TurnWanted
+from voidps.replica.log.protocol import ReceiptsWanted, Submit, TurnOver, TurnWanted
 from voidps.replica.reader.reader import Reader
 from voidps.replica.worker.outbox import Outbox
 
@@ -8,11 +8,13 @@ from voidps.replica.worker.outbox import Outbox
 class Uplink:
     def __init__(self, reader: Reader, outbox: Outbox) -> None:
         self.awaits_turn = False
+        self.wants_receipts = False
+        self._has_asked_for_receipts = False
         self._reader = reader
         self._outbox = outbox
 
     def link_lost(self) -> None:
-        self.awaits_turn = False
+        self.awaits_turn = self._has_asked_for_receipts = False
         self._outbox.unsend()
 
     def turn_given(self) -> None:
@@ -22,6 +24,9 @@ class Uplink:
     def flush(self, *, has_turn: bool = False) -> None:
         """A turn is good for one large submission."""
         reader, outbox = self._reader, self._outbox
+        if self.wants_receipts and reader.is_in_step and not self._has_asked_for_receipts:
+            self._has_asked_for_receipts = True
+            reader.send(ReceiptsWanted())
         for own in outbox.on_their_way if reader.is_in_step else ():
             if own.is_sent:
                 continue

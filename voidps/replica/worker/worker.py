@@ -57,8 +57,8 @@ class Worker:
     def receive(self, message: VoidMessage) -> None:
         match message:
             case Held(sequence):
-                if own := self.outbox.find(sequence):
-                    own.is_held = True
+                for own in self.outbox.on_their_way:
+                    own.is_held |= own.is_sent and own.sequence <= sequence
             case TurnGiven():
                 self._uplink.turn_given()
             case Forwarded():
@@ -111,6 +111,16 @@ class Worker:
         if refusal is not None:
             raise refusal
 
+    def is_next_step_quiet(self, samples: int, seconds: float) -> bool:
+        """Whether it will neither fold nor send."""
+        if self.has_news or self.is_ended:
+            return False
+        self.work.count(1, samples, seconds)
+        try:
+            return self._algorithm.is_quiet(self.work)
+        finally:
+            self.work.count(-1, -samples, -seconds)
+
     def step(self, samples: int, seconds: float, iteration: int | None, epoch: int) -> None:
         """Count a step, and share what the algorithm makes of it. A spoilt step does not count."""
         work = self.work
@@ -128,6 +138,7 @@ class Worker:
         if self.is_ended:
             return
         work = self.work
+        self._uplink.wants_receipts |= occasion is not Occasion.STEP
         self.outbox.make_room()
         try:
             buffers.require_finite(work.local.buffers, work.shared)
