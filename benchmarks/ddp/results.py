@@ -24,6 +24,8 @@ HOW_PEERS_RUN = (
     " of a whole run on an unshaped link, and its time and bytes follow from a part of a run here."
     " They leave out its start-up, while voidps's include joining and the closing exchange."
 )
+_STEPS_OF_ALL_ALONE = 4000
+"""The whole of a four-worker run."""
 
 
 class Results:
@@ -56,6 +58,8 @@ class Results:
     def timed(self, method: Method, workload: Workload, link: str) -> Outcome:
         """The shortest run that gives the time and the bytes of a step."""
         steps = method.timed_steps and sized(method.timed_steps, WARM_UP + 4)
+        if method == ALONE:  # later steps are slower, so it takes the same ones as voidps
+            steps = sized(_STEPS_OF_ALL_ALONE // workload.workers, steps)
         return self.outcome(Job(method, workload, "unshaped" if method == ALONE else link, steps))
 
     def whole(self, method: Method, workload: Workload, link: str, curve: bool = False) -> Outcome:
