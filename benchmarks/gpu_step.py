@@ -1,12 +1,8 @@
 """A transformer's training step under `streaming`, beside the plain optimizer's.
 
-python -m benchmarks.gpu_step
-python -m benchmarks.gpu_step --device cpu --layers 1 --width 64 --vocabulary 100 --context 8
-
 The defaults give GPT-2's 124 M parameters. There is one worker, whose master is another process.
 """
 
-import argparse
 import multiprocessing
 import tempfile
 import time
@@ -15,11 +11,11 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from benchmarks import harness
+from benchmarks.harness import Unavailable, sized
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 from voidps.torch import DistributedOptimizer
-
-TARGET = 1.1
 
 
 class Transformer(nn.Module):
@@ -40,7 +36,7 @@ class Transformer(nn.Module):
         return hidden @ self.words.weight.T
 
 
-def seconds_a_step(model: Transformer, optimizer, args: argparse.Namespace) -> float:
+def seconds_a_step(model: Transformer, optimizer, args) -> float:
     device = torch.device(args.device)
 
     def train(steps: int) -> float:
@@ -83,15 +79,9 @@ def job(frequency: str):
             master.join()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--frequency", default="auto")
-    sizes = {"layers": 12, "width": 768, "vocabulary": 50_257, "context": 1024, "batch": 16}
-    for name, default in (sizes | {"steps": 200}).items():
-        parser.add_argument(f"--{name}", type=int, default=default)
-    args = parser.parse_args()
-
+def step(args) -> None:
+    if args.device == "cuda" and not torch.cuda.is_available():
+        raise Unavailable("this row needs a GPU, or --device cpu")
     model = Transformer(args.layers, args.width, args.vocabulary, args.context).to(args.device)
     plain = torch.optim.AdamW(model.parameters(), 3e-4, fused=True)
     alone = seconds_a_step(model, plain, args)
@@ -102,7 +92,18 @@ def main() -> None:
     print(f"{sum(p.numel() for p in model.parameters()):,} parameters on {args.device}")
     print(f"plain      {alone * 1e3:8.2f} ms a step")
     print(f"streaming  {wrapped * 1e3:8.2f} ms a step, each fragment every {frequency} steps")
-    print(f"{wrapped / alone:.2f} x; target on a GPU: at most {TARGET} x")
+    print(f"{wrapped / alone:.2f} times the plain step")
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--device", default=sized("cuda", "cpu"))
+    parser.add_argument("--frequency", default="auto")
+    names = "layers", "width", "vocabulary", "context", "batch", "steps"
+    sizes = sized([12, 768, 50_257, 1024, 16, 200], [1, 64, 100, 8, 2, 20])
+    for name, default in zip(names, sizes, strict=True):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    harness.run_rows(parser, {"step": step})
 
 
 if __name__ == "__main__":

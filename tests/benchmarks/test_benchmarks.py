@@ -47,6 +47,7 @@ PRINTS = {
         "scale": "N KB received; finished, identical: True",
         "soak": "N snapshots",
     },
+    "gpu_step": {"step": "N times the plain step"},
     "launch": {
         "start": "has made a step: N s warm, N s cold",
         "ray": "a step: N ms local, N ms on Ray",
