@@ -73,7 +73,7 @@ def test_check_prints_the_resolved_job_without_its_secret(voidps, tmp_path, monk
     resolved = json.loads(output)
     assert (code, resolved["workers"], resolved["max_restarts"]) == (0, 5, 3)
     assert resolved["script"] == str(tmp_path / "a/b/train.py")
-    assert resolved["drivers"]["gradient_sharing"]["compression"] == "threshold"
+    assert resolved["drivers"]["streaming"]["frequency"] == "auto"
     assert "hunter2" not in output
 
     (tmp_path / "again.yaml").write_text(output)

@@ -97,6 +97,7 @@ def test_a_job_resumes_after_every_process_was_killed(job):
 def test_no_descendant_outlives_the_launcher(job, script, sign, number):
     job.write(script)
     run = job.run(GATE=job.gate)
+    run.expect("the master is at")
     run.expect(sign)
     children = run.descendants()
     assert len(children) == 6  # the master, the script, a keeper for each, two grandchildren

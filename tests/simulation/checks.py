@@ -86,7 +86,9 @@ def check_streamed_once(world, life, applied, who):
     """A step counts by its worker's share, which is 1 for a job's only process."""
     if world.scenario.mode == "streaming" and world.recoveries:
         return  # what the quantiser had missed died with the master
-    made, noise = applied[: life.steps], 0.02
+    # A worker's later parts undo the quantiser's noise, but only in part if its share has changed.
+    is_noisy = world.scenario.mode == "streaming" and len(world.lives) > 1
+    made, noise = applied[: life.steps], 0.25 if is_noisy else 1e-4
     assert (abs(applied[life.steps :]) < noise).all(), who
     is_whole = not life.was_killed and not life.reported_lost
     if is_whole and len(world.lives) == 1:

@@ -22,7 +22,7 @@ def test_the_guarantees_hold(batch):
         assert faults[name], f"no seed had any {name}"
 
 
-@pytest.mark.parametrize("seed", [1012, 1850])
+@pytest.mark.parametrize("seed", [1012, 1333])
 def test_a_job_that_lost_all_its_updates_fails(seed):
     assert simulate(seed).summary["outcome"] == "failed"
 

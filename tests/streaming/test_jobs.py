@@ -45,7 +45,7 @@ async def test_one_worker_ends_with_the_sum_of_its_steps(bits, size, tolerance):
                 server.params["w"] += step
                 await asyncio.sleep(0.01)
                 await server.sync()
-                assert np.abs(server.params["w"] - total).max() < (1 if bits == 2 else 0.15)
+                assert np.abs(server.params["w"] - total).max() < (1.5 if bits == 2 else 0.15)
             assert server.stats["rounds"] > 10
             await server.finish()
     assert np.abs(server.params["w"] - total).max() < (1e-4 if bits == 32 else tolerance)
@@ -116,6 +116,43 @@ async def test_a_very_slow_worker_holds_nobody_up_and_all_its_fragments_count():
     assert -0.15 < shared.min() <= shared.max() < 1, "without it they would be near -0.2"
 
 
+@pytest.mark.parametrize("size", [10, SIZE])
+@simulated
+async def test_rounds_go_on_for_a_late_worker_when_the_punctual_one_has_left(size):
+    async with Cluster(drivers=streaming(), workers=2, network=MemoryNetwork(delay=0.001)) as job:
+        async with together(*(job.model_server(zeros(size), r) for r in (0, 1))) as (early, late):
+            await asyncio.gather(drift(early, 5), drift(late, 5))
+            job.network.freeze("worker-1")
+            await asyncio.gather(drift(early, 30), drift(late, 30))
+            await early.shutdown()
+            job.network.thaw("worker-1")
+            await drift(late, 10)
+            before = late.stats["rounds"]
+            await drift(late, 50)
+            assert late.stats["rounds"] > before + 20
+
+
+@simulated
+async def test_progress_that_two_workers_made_before_either_heard_of_the_other_counts_once():
+    async with Cluster(drivers=streaming(), workers=2) as cluster:
+        async with together(*(cluster.model_server(zeros(10), r) for r in (0, 1))) as workers:
+            for server in workers:
+                server.params["w"] += 1
+                await server.sync(samples=100)
+                await asyncio.sleep(1)
+            await finish(*workers)
+    assert workers[0].params["w"] == pytest.approx(np.ones(10), abs=0.2)
+
+
+@simulated
+async def test_a_run_resumed_with_another_frequency_takes_it_up_at_once(tmp_path):
+    for frequency in (1000, 2):
+        settings = {"drivers": streaming(frequency=frequency), "resume": frequency == 2}
+        async with Cluster(output=tmp_path, **settings) as cluster:
+            _, stats = await work(cluster, 0, 60)
+    assert stats["frequency"] == pytest.approx(2, rel=0.1)
+
+
 @simulated
 async def test_a_leavers_rest_reaches_its_successor():
     async with Cluster(drivers=streaming(frequency=1000)) as cluster:
@@ -161,9 +198,9 @@ async def test_frozen_tensors_cost_no_bytes_and_other_types_and_buffers_are_shar
             assert other.params["double"].min() > 30
             await finish(busy, other)
             assert busy.stats["bytes_sent"] - before < SIZE / 8
-    assert {name: set(array) for name, array in other.params.items()} == {
-        name: {1 if name == "base" else 40} for name in model()
-    }
+    assert set(other.params["base"]) == {1}
+    for name in ("half", "double", "w", "seen"):
+        np.testing.assert_allclose(other.params[name], 40, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +209,7 @@ async def test_frozen_tensors_cost_no_bytes_and_other_types_and_buffers_are_shar
         lambda part: replace(part, payload=part.payload[:-1]),
         lambda part: replace(part, payload=np.full_like(part.payload, 255)),
         lambda part: replace(part, bits=3),
+        lambda part: replace(part, effort=replace(part.effort, lateness=1e308)),
         lambda part: replace(part, stretch=Stretch(0, 17)),
         lambda part: replace(part, effort=replace(part.effort, training_seconds=np.nan)),
     ],

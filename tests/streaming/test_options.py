@@ -42,6 +42,7 @@ def test_options_as_people_write_them(tmp_path, line, expected):
         ("bits: true", "1, 2, 4, 8 or 32"),
         ("max_rate: fast", "5Mbit or 500kB"),
         ("max_rate: 5M", "5Mbit or 500kB"),
+        ("max_rate: 5Mb", "5Mbit or 500kB"),
         ("max_rate: 5", "at least 1kB"),
         ("frequncy: 2", "did you mean 'frequency'"),
     ],

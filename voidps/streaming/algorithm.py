@@ -1,9 +1,8 @@
 """Streaming as an algorithm on the log. docs/streaming.md gives the rule and its reasons."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -61,7 +60,7 @@ class Streaming(Algorithm):
 
     def new_state(self, layout: Layout) -> Arrays:
         plan = first_plan(self.options, self._fragments_of(layout))
-        return {_PLAN: np.array(astuple(plan), np.float64), _ROUNDS: np.zeros(1, np.int64)}
+        return {_PLAN: _as_numbers(plan), _ROUNDS: np.zeros(1, np.int64)}
 
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         assert isinstance(update, QuantisedChange)
@@ -78,7 +77,7 @@ class Streaming(Algorithm):
         else:
             spans, codec = self._fragments.spans(update.stretch), BlockQuantiser(update.bits)
             Weights.of(local).fold_change(spans, update.payload, shared.weights, codec)
-        shared.state[_PLAN][:] = tuple(vars(update.plan).values())
+        shared.state[_PLAN][:] = _as_numbers(update.plan)
         shared.state[_ROUNDS] += 1
 
     # On a worker
@@ -130,7 +129,8 @@ class Streaming(Algorithm):
         fragments = self._fragments_of(layout)
         codec = self._rest_codec if isinstance(update, StreamingRest) else self._codec
         is_in_range = 0 < update.stretch.length <= fragments.count and update.bits == codec.bits
-        if not is_in_range or not all(0 <= n < math.inf for n in vars(update.effort).values()):
+        counts = (*vars(update.effort).values(), abs(update.stretch.start), update.seen)
+        if not is_in_range or not all(0 <= count < 2**63 for count in counts):
             raise ProtocolError("a part's slots, bits or figures are out of range")
         codec.check(update.payload, fragments.spans(update.stretch), layout)
 
@@ -175,10 +175,10 @@ class Streaming(Algorithm):
     def _stretch_of(self, closed: ClosedRound) -> Stretch:
         """An exact job owes nothing from round to round, so its master's death loses nothing."""
         start, stop = closed.slots.start, closed.slots.stop
-        given = {part.stretch.start for parts in closed.parts.values() for part in parts}
-        lengths = {part.stretch.length for parts in closed.parts.values() for part in parts}
-        if self._codec.bits == EXACT and (given != {start} or lengths != {stop - start}):
-            return self._whole(start, self._merger.owed)
+        if self._codec.bits == EXACT:
+            given = [part.stretch for parts in closed.parts.values() for part in parts]
+            start = min([start, *(stretch.start for stretch in given)])
+            stop = min(max([stop, *(s.stop for s in given)]), start + self._fragments.count)
         return Stretch(start, stop, self._fragments.left_out_but(tuple(self._merger.owed)))
 
     # The parts, made once the model is known
@@ -214,3 +214,7 @@ class Streaming(Algorithm):
         slot, width, interval, step_seconds, lateness, limit = shared.state[_PLAN].tolist()
         width = min(int(width), self._fragments_of(shared.layout).widest)
         return Plan(int(slot), width, interval, step_seconds, lateness, Limit(int(limit)))
+
+
+def _as_numbers(plan: Plan) -> Array:
+    return np.array(list(vars(plan).values()), np.float64)

@@ -51,7 +51,6 @@ class Fragments:
         """A power of two, so that a round's width divides it."""
         self.widest = min(_power_of_two_within(self.count * _MOST_ROUND_BYTES / nbytes), self.count)
         """The most slots in one round."""
-        self.bytes_each = nbytes / self.count
         self._spans = functools.lru_cache(maxsize=256)(self._find_spans)
         self.left_out_but = functools.lru_cache(maxsize=4)(self._left_out_but)
 

@@ -13,12 +13,12 @@ Only the master has these arrays, so copies need no state to fold a round.
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from voidps import NonFiniteUpdateError
 from voidps.compression import BlockQuantiser, Span
 from voidps.replica import Array, Arrays, dense
-from voidps.streaming.agreement import Agreement
+from voidps.streaming.agreement import Probe
 from voidps.streaming.fragments import Fragments, Stretch
 from voidps.streaming.messages import StreamingPart, StreamingRest
 from voidps.streaming.rounds import ClosedRound
@@ -28,6 +28,7 @@ logger = logging.getLogger("voidps")
 _CREDIT_KEPT_A_ROUND = 0.9
 _NEGLIGIBLE_SHARE = 1e-6
 _RESERVOIR_STEPS = 80
+_AGREEMENT_ROUNDS = 4
 _GAIN_A_DOUBLING = 1.5
 _RAMP_STEPS = 600
 """Early on, directions soon change, so taking them again overshoots."""
@@ -41,20 +42,26 @@ class Merger:
         self._rests: Arrays = {}
         """The sum of the waiting rests, each times its credit. They are too large to keep."""
         self._credits: Counter[str] = Counter()
+        self._gained: Counter[str] = Counter()
+        """The part of the credits that has come since the last round."""
+        self._heard: set[str] = set()
         self._drained_at: dict[int, float] = {}
-        self._agreement = Agreement()
+        self._agreement = 1.0
 
     def receive(self, worker: str, part: StreamingPart) -> None:
         codec, spans = BlockQuantiser(part.bits), self._fragments.spans(part.stretch)
+        self._heard.add(worker)
         if codec.is_zero(part.payload, spans):
             return  # a worker that has done nothing does not dilute the others
         self._credits[worker] += max(part.effort.samples, 1)
+        self._gained[worker] += max(part.effort.samples, 1)
         if isinstance(part, StreamingRest):
             codec.add(part.payload, self._with(self._rests, spans), spans, self._credits[worker])
 
     def merge(self, closed: ClosedRound, steps: float) -> None:
         """The furthest rank has taken `steps` so far."""
-        total, stretch = self._credits.total(), Stretch(closed.slots.start, closed.slots.stop)
+        total = self._credits.total() + self._kept_for(closed.absent)
+        stretch = Stretch(closed.slots.start, closed.slots.stop)
         terms = [
             (part, self._fragments.spans(part.stretch), self._credits[worker] / total)
             for worker, parts in closed.parts.items()
@@ -64,8 +71,12 @@ class Merger:
         for _, spans, _ in terms:
             self._with(self.owed, spans)
         moving = [span for span in self._fragments.spans(stretch) if span[0] in self.owed]
-        for part, spans, share in self._agreement.watch(terms, self.owed, moving):
+        probe = Probe(self.owed, moving)
+        for part, spans, share in terms:
             BlockQuantiser(part.bits).add(part.payload, self.owed, spans, share)
+            probe.read()
+        if (cosine := probe.mean_cosine()) is not None:
+            self._agreement += (cosine - self._agreement) / _AGREEMENT_ROUNDS
         if gain := self._gain(steps):
             for part, spans, share in terms:
                 reservoir = self._with(self.reservoir, spans)
@@ -99,12 +110,24 @@ class Merger:
     def forget(self) -> None:
         self.owed, self.reservoir, self._credits = {}, {}, Counter()
 
+    def _kept_for(self, absent: Mapping[str, int]) -> float:
+        """Credit for those who have most likely done as much, and whose parts are still to come.
+
+        Without it, the same stretch of training would count in full now, and again with theirs.
+        """
+        usual, self._gained = self._gained.total() / max(len(self._gained), 1), Counter()
+        return sum(
+            usual * _CREDIT_KEPT_A_ROUND**missed
+            for worker, missed in absent.items()
+            if worker in self._credits or worker not in self._heard
+        )
+
     def _gain(self, steps: float) -> float:
         if len(self._credits) < 2:
             return 0.0
         # So many equal workers would give a mean that is as noisy as this one.
         workers = self._credits.total() ** 2 / sum(credit**2 for credit in self._credits.values())
-        noise = (1 - self._agreement.value) ** 4
+        noise = (1 - self._agreement) ** 4
         return _GAIN_A_DOUBLING * math.log2(workers) * min(steps / _RAMP_STEPS, 1) * noise
 
     def _drain_reservoir(self, slots: range, spans: Sequence[Span], steps: float) -> None:

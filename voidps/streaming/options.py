@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainValidator
 from voidps import DriverOptions
 
 _BITS = (1, 2, 4, 8, 32)
-_RATE = re.compile(r"(\d+\.?\d*|\.\d+) *([kKmMgG]i?)?(bit|bps|b|B|)(?:/s)?")
+_RATE = re.compile(r"(\d+\.?\d*|\.\d+) *([kKmMgG]i?)?(bit|bps|B|)(?:/s)?")
 _LEAST_BYTES_A_SECOND = 1000
 
 

@@ -24,9 +24,10 @@ _MESSAGE_BYTES = 300
 _PACKET_OVERHEAD = 1.06
 _ROUNDS_TO_SETTLE, _ROUNDS_TO_JUDGE, _STEPS_TO_JUDGE = 2, 3, 24
 _ROUNDS_REMEMBERED = 8
-_LONGEST_REST = 16
+_LONGEST_STAY = 16
 _CLEARLY_BETTER = 0.95
 _LINK_CHANGED = 1.5
+_NO_TIME = 1e-9
 _HELD_BACK = 1.4
 """Rounds that take so many times their interval are held back by something else."""
 
@@ -39,7 +40,7 @@ class WidthSearch:
         self.width = self._best = min(max(width, narrowest), widest)
         self._best_age = math.inf
         self._factor = 2.0
-        self._rest = self._rest_left = 1
+        self._stay = self._stay_left = 1
         self._ages: list[float] = []
         self._steps = 0.0
 
@@ -52,18 +53,18 @@ class WidthSearch:
         age, self._ages, self._steps = fmean(self._ages[_ROUNDS_TO_SETTLE:]), [], 0.0
         if self.width == self._best:
             if not 1 / _LINK_CHANGED < age / self._best_age < _LINK_CHANGED:
-                self._rest = self._rest_left = 1
-            self._best_age, self._rest_left = age, self._rest_left - 1
-            if self._rest_left <= 0 and not self._try_next():
+                self._stay = self._stay_left = 1
+            self._best_age, self._stay_left = age, self._stay_left - 1
+            if self._stay_left <= 0 and not self._try_next():
                 self._factor = 1 / self._factor
                 self._try_next()
         elif age < _CLEARLY_BETTER * self._best_age:
             self._best, self._best_age = self.width, age
-            self._rest_left = self._rest
+            self._stay_left = self._stay
             self._try_next()
         else:
             self.width, self._factor = self._best, 1 / self._factor
-            self._rest = self._rest_left = min(2 * self._rest, _LONGEST_REST)
+            self._stay = self._stay_left = min(2 * self._stay, _LONGEST_STAY)
 
     def _try_next(self) -> bool:
         if is_allowed := (width := int(self._best * self._factor)) in self._allowed:
@@ -121,7 +122,7 @@ class Pace:
     ) -> tuple[float, Limit]:
         laps = width / self._fragments.count
         bounds = [_asked_for(self._options, laps)]
-        if step_seconds:
+        if step_seconds > _NO_TIME:
             bounds.append((least_seconds / step_seconds, Limit.MAX_RATE))
             if self._options.frequency == "auto":
                 affordable = cost / (_SHARE_OF_A_STEP * step_seconds)

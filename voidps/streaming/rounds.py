@@ -29,7 +29,7 @@ class _Giver:
     """The end of its latest part."""
     step_seconds: float = 0.0
     patience: float = 0.0
-    was_in_time: bool = True
+    rounds_missed: int = 0
     has_left: bool = False
     held: deque[tuple[range, StreamingPart]] = field(default_factory=deque)
 
@@ -40,7 +40,9 @@ class ClosedRound:
     parts: dict[str, list[StreamingPart]]
     is_last: bool
     """Nobody trains any more, so all that is owed has to go now."""
-    seconds_open: float
+    seconds_open: float = 0.0
+    absent: dict[str, int] = field(default_factory=dict)
+    """Workers that train but have given nothing, and the rounds that each had missed before."""
 
 
 class Rounds:
@@ -81,8 +83,9 @@ class Rounds:
         if not active:
             self._first_part_at = self._quorum_at = None
             parts = self._take(math.inf, training)
-            return ClosedRound(range(plan.slot, plan.slot), parts, True, 0.0)
-        given = [giver for giver in active if giver.reached > plan.slot]
+            return ClosedRound(range(plan.slot, plan.slot), parts, True)
+        # A late part counts too, since its worker may be unable to send another until it is taken.
+        given = [giver for giver in active if giver.reached > plan.slot or giver.held]
         if given and self._first_part_at is None:
             self._first_part_at = now
         if 2 * len(given) < len(active) or not any(g.held for g in self._givers.values()):
@@ -91,18 +94,26 @@ class Rounds:
         self._quorum_at = now if self._quorum_at is None else self._quorum_at
         grace = _GRACE_STEPS * median_low(giver.step_seconds for giver in given)
         grace = max(grace, _LEAST_GRACE_SECONDS)
-        waits = (g.patience + grace * g.was_in_time for g in active if g.reached <= plan.slot)
+        late = [giver for giver in active if giver.reached <= plan.slot]
+        awaited = late if len(late) < len(active) else []  # with nobody ahead, none falls behind
+        waits = (giver.patience + grace * (not giver.rounds_missed) for giver in awaited)
         if now < (due := max(self._quorum_at + max(waits, default=0), not_before)):
             self.deadline = due
             return None
+        absent = {
+            worker: giver.rounds_missed
+            for worker, giver in zip(training, everyone, strict=True)
+            if not (giver.has_left or giver.held or giver.reached > plan.slot)
+        }
         for giver in active:
-            giver.was_in_time = giver.reached > plan.slot
-            giver.patience *= _PATIENCE_KEPT[giver.was_in_time]
+            is_in_time = giver.reached > plan.slot
+            giver.rounds_missed = 0 if is_in_time else giver.rounds_missed + 1
+            giver.patience *= _PATIENCE_KEPT[is_in_time]
         slots = self._usual_slots(given, plan)
         seconds_open = now - (now if self._first_part_at is None else self._first_part_at)
         self._first_part_at = self._quorum_at = None
         self._closed.append((slots.stop, now))
-        return ClosedRound(slots, self._take(slots.stop, training), False, seconds_open)
+        return ClosedRound(slots, self._take(slots.stop, training), False, seconds_open, absent)
 
     def _usual_slots(self, given: list[_Giver], plan: Plan) -> range:
         """Parts may have been made under an earlier plan, so they say what the round covers."""

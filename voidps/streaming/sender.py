@@ -7,11 +7,12 @@
 """
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 from voidps.replica import Work
 from voidps.streaming.fragments import Fragments
-from voidps.streaming.messages import Effort, Plan
+from voidps.streaming.messages import Effort, Plan, StreamingPart
 
 _MOST_ON_THEIR_WAY = 2
 _RECENT_PARTS = 16
@@ -19,10 +20,9 @@ _MOST_STEPS_A_TICK = 4
 """One long step, such as the first, must not pass for the job's speed and stop the rounds."""
 
 
-class _Sent(NamedTuple):
+class _Departure(NamedTuple):
     step: int
     clock: float
-    slots: int
 
 
 class Sender:
@@ -30,7 +30,7 @@ class Sender:
         self._fragments = fragments
         self._slot: int | None = None
         self._sent_at = self._due_at = self._lateness = 0.0
-        self._on_their_way: deque[_Sent] = deque()
+        self._sends: deque[_Departure] = deque()
         self._exchange_seconds = 0.0
         self._recent_parts: deque[tuple[int, int]] = deque(maxlen=_RECENT_PARTS)
         self._recent_lateness: deque[int] = deque(maxlen=_RECENT_PARTS)
@@ -50,16 +50,19 @@ class Sender:
         """The slots to send after this step, if any."""
         clock = self._clock(work, plan)
         self._note_returns(work, plan, clock)
-        if clock + 0.5 <= self._due_at or len(self._on_their_way) >= _MOST_ON_THEIR_WAY:
+        # The plan may have changed since the last part, as after a resume with other options.
+        due_at = min(self._due_at, self._sent_at + 2 * plan.interval)
+        on_their_way = cast(Sequence[StreamingPart], work.on_their_way)
+        if clock + 0.5 <= due_at or len(on_their_way) >= _MOST_ON_THEIR_WAY:
             return None
         count = self._fragments.count
         start = plan.slot if self._slot is None else self._slot
         # Any slot of the same fragment will do, and a new master may have gone back.
-        if start >= plan.slot + count and not self._on_their_way:
+        if start >= plan.slot + count and not on_their_way:
             start = plan.slot + (start - plan.slot) % count
         stop = (max(start, plan.slot) // plan.width + 1) * plan.width
         start += (stop - start - 1) // count * count
-        room = count - sum(sent.slots for sent in self._on_their_way)
+        room = count - sum(part.stretch.length for part in on_their_way)
         if room < min(stop - start, plan.width):
             return None
         return range(start, min(stop, start + min(room, self._fragments.widest)))
@@ -73,10 +76,11 @@ class Sender:
 
     def sent(self, work: Work, plan: Plan, slots: range) -> None:
         self._slot, self._sent_at = slots.stop, self._clock(work, plan)
-        self._on_their_way.append(_Sent(work.steps, self._sent_at, len(slots)))
+        self._sends.append(_Departure(work.steps, self._sent_at))
         self._recent_parts.append((work.unshared_steps, len(slots)))
         # A fractional interval is kept on average, but a delay earns no burst.
-        self._due_at = max(self._due_at, self._sent_at - 0.5) + plan.interval
+        due_at = min(max(self._due_at, self._sent_at - 0.5), self._sent_at + 0.5)
+        self._due_at = due_at + plan.interval
         self._exchange_seconds = work.exchange_seconds
 
     def _clock(self, work: Work, plan: Plan) -> float:
@@ -85,8 +89,8 @@ class Sender:
         return self._sent_at + max(ticks, steps / _MOST_STEPS_A_TICK)
 
     def _note_returns(self, work: Work, plan: Plan, clock: float) -> None:
-        while len(self._on_their_way) > len(work.on_their_way):
-            sent = self._on_their_way.popleft()
+        while len(self._sends) > len(work.on_their_way):
+            sent = self._sends.popleft()
             self._recent_lateness.append(work.steps - sent.step)
             self._lateness = max(clock - sent.clock, 0)
             # A part that waited longer than the others' was sent before them: fall into line.

@@ -52,6 +52,8 @@ class Sequencer:
         try:
             if progress.worker != worker:
                 raise ProtocolError("a submission bears another worker's name")
+            if not all(0 <= n < 2**63 for n in vars(progress).values() if isinstance(n, int)):
+                raise ProtocolError("a submission's counts are out of range")
             self._check(submission.update, submission.buffers)
         except ProtocolError as error:
             self._out.append(([worker], Dropped(progress.sequence, str(error))))

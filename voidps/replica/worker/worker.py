@@ -24,6 +24,8 @@ from voidps.replica.worker.uplink import Uplink
 from voidps.replica.worker.work import WorkSoFar
 from voidps.wire import VoidMessage
 
+_SHORT_STEP_SECONDS = 0.002
+
 
 class Worker:
     def __init__(
@@ -113,7 +115,9 @@ class Worker:
 
     def is_next_step_quiet(self, samples: int, seconds: float) -> bool:
         """Whether it will neither fold nor send."""
-        if self.has_news or self.is_ended:
+        # A run of very short steps would keep the GIL from the thread that brings the answer.
+        is_awaiting = self.outbox.on_their_way and seconds < _SHORT_STEP_SECONDS
+        if self.has_news or self.is_ended or is_awaiting:
             return False
         self.work.count(1, samples, seconds)
         try:
