@@ -65,6 +65,39 @@ async def test_bulk_crosses_one_megabit_without_a_false_alarm(world):
     assert world.network.counters["connections"] == 1
 
 
+@pytest.mark.parametrize(
+    "rates", [{"up": 125_000}, {"down": 125_000}, {"up": 5000, "down": 5000}, {"down": 2000}]
+)
+def test_a_link_whose_rate_drops_sharply_is_only_slow(rates):
+    async def story(world):
+        world.network.throttle("worker", 1e8, 1e8)
+        links = await world.pair(failure_timeout=10)
+        for size in (20_000_000, 4_000_000):
+            for link in links:
+                link.send([bytes(size)])
+            if size == 4_000_000:
+                world.network.throttle("worker", **rates)
+            assert [len((await link.receive())[0]) for link in links] == [size, size]
+        assert now() == pytest.approx(4_000_000 / min(rates.values()) + 6, rel=0.1)
+        assert 1 < world.network.counters["connections"] < 4
+
+    MemoryWorld().run(story)
+
+
+@in_memory
+async def test_the_connections_of_a_throttled_host_share_its_link(world):
+    world.network.throttle("master", up=1e6)
+    world.network.throttle("worker", down=1e5)
+    slow, to_slow = await world.pair()
+    fast = await (await world.node("other")).connect(world.address, 5)
+    for link in (to_slow, await world.master.accept()):
+        link.send([bytes(900_000)])
+    await fast.receive()
+    assert now() == pytest.approx(1, abs=0.05)
+    await slow.receive()
+    assert now() == pytest.approx(9, abs=0.1)
+
+
 @in_memory
 async def test_a_reader_may_stall_for_many_timeouts(world):
     dialled, accepted = await world.pair(failure_timeout=1, buffer_bytes=10_000)

@@ -201,11 +201,11 @@ class Endpoint:
     def _redial_time(self, link: RoutedLink) -> float:
         if link.route is None:
             return link.attempt_time + min(REDIAL_DELAY, link.beat / 4)
-        # A connection can die without a word, as when a NAT forgets it.
+        # A connection can die without a word, as when a NAT forgets it, or choke on a chunk.
         wait = self._settings.failure_timeout / 2
         if not link.established:
             wait = max(wait, _MIN_GREETING_WAIT)
-        return max(link.attempt_time, link.last_heard) + wait
+        return max(link.attempt_time, min(link.last_heard, link.blocked_since)) + wait
 
     def _redial(self, link: RoutedLink, now: float) -> None:
         self._leave_route(link, flush=False)

@@ -33,6 +33,11 @@ class LinkState:
         self._pacer = Pacer(self.beat)
         self._owes_packet = False
 
+    @property
+    def blocked_since(self) -> float:
+        """Since when a large chunk may have kept the peer from hearing anything; or infinity."""
+        return max(self._pacer.blocked_since, self.last_progress)
+
     def grant(self) -> int:
         """The credit to announce now. What was granted is never taken back."""
         self._granted_to = max(self._granted_to, self.incoming.received + self.incoming.room())
@@ -43,7 +48,7 @@ class LinkState:
         self.beat = max(_MIN_BEAT, min(self.beat, peer_timeout / BEATS_PER_TIMEOUT))
         self._acknowledge(received, credit, now)
         self.outgoing.rewind()
-        self._pacer = Pacer(self.beat)
+        self._pacer = Pacer(self.beat, self._pacer.next_rate)
         self._asked_to = received
         self.last_heard = self.last_sent = now
 
@@ -67,7 +72,8 @@ class LinkState:
         sendable = min(outgoing.end, self._may_send_to) - offset
         if sendable > 0 and (allowed := self._pacer.allowance(offset - outgoing.acknowledged)):
             payload = outgoing.take(min(sendable, allowed))
-            self._pacer.on_sent(outgoing.sent, outgoing.sent - outgoing.acknowledged, now)
+            in_flight = outgoing.sent - outgoing.acknowledged
+            self._pacer.on_sent(outgoing.sent, len(payload), in_flight, now)
         elif self._owes_packet or self._needs_ack() or self._peer_is_short_of_credit():
             payload = b""
         else:

@@ -7,7 +7,7 @@ It has no thread and no clock but the loop's, and all of its chance comes from i
 import asyncio
 import math
 import random
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 
 from voidps.config import Address
 from voidps.errors import ConfigurationError, HandshakeError
@@ -17,6 +17,21 @@ from voidps.transport.endpoint import Route, RoutedLink
 from voidps.transport.shell import EndpointTransport
 
 _FIRST_FREE_PORT = 49152
+_SLICE_BYTES = 16 << 10
+"""A connection books this much of a link at a time, so that several take turns, as TCP's do."""
+
+
+class _Shaper:
+    """One direction of a host's link."""
+
+    def __init__(self) -> None:
+        self.bytes_a_second = math.inf
+        self._free_at = 0.0
+
+    def book(self, size: int, now: float) -> float:
+        """When so many bytes will have passed, after all that was booked before."""
+        self._free_at = max(self._free_at, now) + size / self.bytes_a_second
+        return self._free_at
 
 
 class MemoryNetwork:
@@ -25,8 +40,8 @@ class MemoryNetwork:
     Ports belong to the whole network, so the host in an address is ignored. `delay`, `jitter`
     (seconds) and `bandwidth` (bytes a second, for each direction of each connection) may be
     changed at any time. `counters` proves that a fault had an effect: `connections_cut`,
-    `packets_lost`, `packets_held`, `freezes`, `kills` and `partitions`, beside `connections`,
-    `packets` and `bytes`.
+    `packets_lost`, `packets_held`, `packets_throttled`, `freezes`, `kills` and `partitions`, beside
+    `connections`, `packets` and `bytes`.
     """
 
     def __init__(
@@ -44,12 +59,20 @@ class MemoryNetwork:
         self._next_port = _FIRST_FREE_PORT
         self._ends: dict[_End, None] = {}
         self._partitions: set[tuple[str, str | None]] = set()  # never iterated
+        self._uplinks: defaultdict[str, _Shaper] = defaultdict(_Shaper)
+        self._downlinks: defaultdict[str, _Shaper] = defaultdict(_Shaper)
 
     def transport(self, host: str = "localhost") -> "MemoryTransport":
         """A new node's transport. One made after `kill(host)` is that host's restarted process."""
         transport = MemoryTransport(self, host)
         self._transports.append(transport)
         return transport
+
+    def throttle(self, host: str, up: float = math.inf, down: float = math.inf) -> None:
+        """Give the host a link of so many bytes a second, which all its connections share."""
+        if not (up > 0 and down > 0):
+            raise ConfigurationError("a link's rates must be above 0; `partition` stops one")
+        self._uplinks[host].bytes_a_second, self._downlinks[host].bytes_a_second = up, down
 
     def cut(self, host: str, other: str | None = None) -> None:
         """Reset the host's connections (to `other`, or all), losing what is in flight."""
@@ -121,12 +144,39 @@ class _End:
         self._coming: deque[tuple[float, bytes | None]] = deque()
         self._busy_until = 0.0
         self._timer: asyncio.TimerHandle | None = None
+        self._throttled: deque[bytes | None] = deque()
+        self._slice_timer: asyncio.TimerHandle | None = None
 
     def carry(self, packet: bytes | None) -> None:
         network = self._network
         if self.broken or self not in network._ends:
             network.counters["packets_lost"] += packet is not None
-            return
+        elif self._throttled or any(each.bytes_a_second < math.inf for each in self._shapers()):
+            network.counters["packets_throttled"] += 1
+            self._throttled.append(packet)
+            if self._slice_timer is None:
+                self._book_slice(0)
+        else:
+            self._set_off(packet)
+
+    def _shapers(self) -> tuple[_Shaper, _Shaper]:
+        network = self._network
+        return network._uplinks[self.far.owner.host], network._downlinks[self.owner.host]
+
+    def _book_slice(self, passed: int) -> None:
+        """So many bytes of the first throttled packet have passed both hosts' links."""
+        self._slice_timer = None
+        while self._throttled and passed == len(self._throttled[0] or b""):
+            self._set_off(self._throttled.popleft())
+            passed = 0
+        if self._throttled:
+            size = min(len(self._throttled[0] or b"") - passed, _SLICE_BYTES)
+            loop = asyncio.get_running_loop()
+            when = max(each.book(size, loop.time()) for each in self._shapers())
+            self._slice_timer = loop.call_at(when, self._book_slice, passed + size)
+
+    def _set_off(self, packet: bytes | None) -> None:
+        network = self._network
         start = max(self._busy_until, self.far.owner.now())
         self._busy_until = start + len(packet or b"") / network.bandwidth
         jitter = network.jitter * network._random.random()
@@ -147,11 +197,13 @@ class _End:
             self._timer = asyncio.get_running_loop().call_at(self._coming[0][0], self._deliver)
 
     def _drop_packets(self) -> None:
-        self._network.counters["packets_lost"] += sum(p is not None for _, p in self._coming)
+        packets = [*self._throttled, *(packet for _, packet in self._coming)]
+        self._network.counters["packets_lost"] += sum(packet is not None for packet in packets)
+        self._throttled.clear()
         self._coming.clear()
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        for timer in filter(None, (self._timer, self._slice_timer)):
+            timer.cancel()
+        self._timer = self._slice_timer = None
 
     def _deliver(self) -> None:
         self._timer = None
