@@ -6,11 +6,13 @@ cache watches only the loop's own file: touch that after changing something that
 
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import ir
 from numba import extending, types
+from numba.core.caching import FunctionCache
 
 __all__ = ["compiled", "inlined", "intrinsic", "kernel", "prefetch"]
 
@@ -34,10 +36,22 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, register(function))
 
 
+class _OptionalCache(FunctionCache):
+    """On a full disk the loop is only not kept."""
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except OSError:
+            # Numba writes its index first, which may now name a file of an older source's code.
+            with contextlib.suppress(OSError):
+                Path(self._cache_file._index_path).unlink()
+
+
 def _compile(function: _Function, **options: bool) -> _Function:
     loop = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written: compile in every process
-        loop.enable_caching()
+        loop._cache = _OptionalCache(function)
     return cast(_Function, loop)
 
 
