@@ -33,7 +33,7 @@ def full_disk(folder, only="*"):
         path = Path(file) if isinstance(file, str | os.PathLike) else Path()
         if not (set(mode) & set("wax+") and path.is_relative_to(folder) and path.match(only)):
             return real_open(file, mode, buffering, encoding, *others, **keywords)
-        raw = OnFullDisk(file, mode.replace("t", ""))
+        raw = OnFullDisk(file, mode.replace("t", ""), opener=keywords.get("opener"))
         if buffering == 0:
             return raw
         buffered = (io.BufferedRandom if "+" in mode else io.BufferedWriter)(raw)
