@@ -79,6 +79,8 @@ class TensorSpec:
 @dataclass(frozen=True)
 class Layout:
     tensors: tuple[TensorSpec, ...]
+    constants: tuple[tuple[str, str], ...] = ()
+    """The name and checksum of each array that every worker has, and that the job leaves out."""
 
     @classmethod
     def of(cls, params: Mapping[str, Array], buffers: Collection[str] = ()) -> "Layout":
@@ -127,6 +129,14 @@ class Layout:
                     f"{name!r} is {ours.get(name, 'absent')} in the job's model "
                     f"but {theirs.get(name, 'absent')} in this one"
                 )
+        checksums = dict(self.constants), dict(other.constants)
+        for name, _ in sorted({*self.constants} ^ {*other.constants}):
+            in_job, here = (each.get(name, "absent") for each in checksums)
+            return (
+                f"the frozen tensor {name!r} differs: its checksum is {in_job} in the job's model "
+                f"but {here} in this one. Frozen tensors are not sent, so every worker has to "
+                "load the same ones"
+            )
         return None
 
 

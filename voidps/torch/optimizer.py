@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Self
 
 import torch
@@ -29,6 +30,9 @@ class DistributedOptimizer(Optimizer):
     the plain optimizer in a single process. `resume` is for torchrun, where rank 0 hosts the
     master: that master then continues the run in `config.output`.
 
+    `share_frozen=False` leaves the parameters that are frozen now out of the job. They are never
+    sent, copied or saved, and a worker whose frozen parameters differ from the job's is refused.
+
     Groups, state and hooks are the wrapped optimizer's own, so a scheduler may be given either.
     """
 
@@ -41,12 +45,15 @@ class DistributedOptimizer(Optimizer):
         module: nn.Module,
         config: VoidConfiguration | None = None,
         *,
+        share_frozen: bool = True,
         resume: bool = False,
         transport: Transport | None = None,
     ) -> None:
         # Optimizer.__init__ is left out: it would make groups and state beside the wrapped ones.
         self.optimizer = optimizer
-        self._sync = open_sync(module, optimizer, config, resume=resume, transport=transport)
+        self._sync = open_sync(
+            module, optimizer, config, share_frozen=share_frozen, resume=resume, transport=transport
+        )
         self.config, self.server = self._sync.config, self._sync.server
         self.skipped_steps = 0
         self._entered = False
@@ -75,7 +82,7 @@ class DistributedOptimizer(Optimizer):
 
         A NaN or an infinity in a gradient skips the step, with a warning; the position moves on.
         """
-        self._sync.require_open()
+        self._sync.before_step()
         try:
             loss = self._step_if_finite(closure)
         except _SkippedStepError as skipped:
@@ -91,6 +98,14 @@ class DistributedOptimizer(Optimizer):
         self._sync.finish(stop)
         if not self._entered:
             self.close()
+
+    def shared_model(self) -> AbstractContextManager[None]:
+        """A block in which the module holds the job's model, as of this worker's last step.
+
+        It is for evaluating or saving, and waits for nobody. Afterwards the module has its own
+        weights and buffers back.
+        """
+        return self._sync.shared_model()
 
     def fast_forward(self, scheduler: LRScheduler, steps: int | None = None) -> None:
         """Step a new scheduler on to this worker's `start_position`, or else `steps` times."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, cast
 
@@ -25,11 +26,12 @@ class SoloSync:
         self.server = cast(ModelParameterServer, SingleProcess())
         self.sync = self.sync_after_skip = self.server.sync
         self.finish = self.server.finish
+        self.shared_model = nullcontext
 
     def admit(self, parameters: Collection[Tensor]) -> None:
         require_held(parameters, set(self.module.parameters()))
 
-    def require_open(self) -> None:
+    def before_step(self) -> None:
         """Alone, training may go on after `finish`."""
 
     def close(self, error: BaseException | None = None) -> None:

@@ -1,13 +1,13 @@
 """A module's part in a job: which tensors are shared, when they changed, and the optimizer's state.
 
-An integration with a training loop calls `open_sync` once, `sync` after each of its optimizer's
-steps, and then `finish` and `close`.
+An integration with a training loop calls `open_sync` once, `before_step` and `sync` round each of
+its optimizer's steps, and then `finish` and `close`.
 """
 
 import threading
 import weakref
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
@@ -21,7 +21,7 @@ from voidps.torch.device.model import ModuleModel
 from voidps.torch.gradients import parameters_of
 from voidps.torch.solo import SoloSync
 from voidps.torch.state import adopt_state, pack_state, unpack_state
-from voidps.torch.tensors import ModuleArrays, require_held, require_kinds
+from voidps.torch.tensors import ModuleArrays, as_tensor, overwrite, require_held, require_kinds
 from voidps.transport import Transport
 
 _joined: "weakref.WeakSet[ModuleSync]" = weakref.WeakSet()
@@ -47,16 +47,17 @@ class ModuleSync:
         optimizer: Optimizer,
         config: VoidConfiguration,
         *,
+        share_frozen: bool = True,
         resume: bool = False,
         transport: Transport | None = None,
     ) -> None:
         self.module, self.config, self._optimizer = module, config, optimizer
-        self._arrays = ModuleArrays(module)
+        self._arrays = ModuleArrays(module, share_frozen=share_frozen)
         self._local = ModuleModel(self._arrays)
         self._thread = threading.current_thread()
         self._inherited: dict[str, Any] = {}
         """A peer's optimizer state for the parameters that this optimizer does not hold yet."""
-        self._finished = self._closed = False
+        self._finished = self._closed = self._is_checked = self._shows_shared = False
         self.admit(parameters_of(optimizer))
         with ExitStack() as on_failure:
             self._claim_place()
@@ -75,9 +76,27 @@ class ModuleSync:
         if self._inherited:
             adopt_state(self._optimizer, names, self._inherited)
 
-    def require_open(self) -> None:
+    def before_step(self) -> None:
+        """Raise what `sync` would, while the optimizer has not changed anything yet."""
         if self._finished or self._closed:
             raise JobFinishedError("this worker has finished or left its job, and cannot step")
+        self._check_module()
+        self._is_checked = True
+
+    @contextmanager
+    def shared_model(self) -> Iterator[None]:
+        if self._finished or self._closed or self._shows_shared:
+            yield
+            return
+        shared = self.server.snapshot()
+        own = self._arrays.swap({name: as_tensor(shared.pop(name)) for name in self._arrays.places})
+        self._shows_shared = True
+        try:
+            yield
+        finally:
+            self._shows_shared = False
+            for name, values in own.items():
+                overwrite(self._arrays.places[name].tensor, values)
 
     def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
         self._exchange(self.server.sync, samples, iteration, epoch)
@@ -127,8 +146,18 @@ class ModuleSync:
 
     def _exchange(self, call: Callable[..., object], *arguments: object) -> None:
         """The server reads and writes the module's arrays only inside `call`."""
+        if not self._is_checked:
+            self._check_module()
+        self._is_checked = False
         self._local.look()
         call(*arguments)
+
+    def _check_module(self) -> None:
+        if self._shows_shared:
+            raise ConfigurationError(
+                "the module holds the shared model: leave the block of shared_model() first"
+            )
+        self._arrays.require_unchanged()
 
     def _claim_place(self) -> None:
         with _joined_lock:

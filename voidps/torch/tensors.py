@@ -4,8 +4,7 @@ A CPU tensor and its array are the same memory. A tensor on another device has a
 which `stage` fills and `write_back` copies to the device.
 """
 
-from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 
 import numpy as np
 import torch
@@ -15,6 +14,9 @@ from torch.optim import Optimizer
 from voidps.errors import ConfigurationError
 from voidps.node import dtype_named
 from voidps.replica import Array
+from voidps.torch.changes.frozen import FrozenTensors
+from voidps.torch.changes.structure import Structure
+from voidps.torch.places import TensorPlace, places_of
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -52,55 +54,48 @@ def needs_staging(tensor: Tensor) -> bool:
     return not tensor.is_cpu
 
 
+def overwrite(tensor: Tensor, values: Tensor) -> None:
+    """Neither autograd nor `TensorPlace.writes` notices it, and any tensor allows it."""
+    with torch.inference_mode():
+        tensor.data.copy_(values)
+
+
 class _Slot:
-    """One place in a module. It is looked up anew each time, as modules do replace buffers."""
+    """A shared place, and its array."""
 
-    def __init__(self, name: str, owner: nn.Module, attribute: str) -> None:
-        self.name, self._owner, self._attribute = name, owner, attribute
-        self.ties: list[_Slot] = []
-        """Other places that hold this memory, or a part of it."""
+    def __init__(self, place: TensorPlace) -> None:
+        self.place = place
         self.staging: Tensor | None = None
-        self._place: object = None
-        self._version = self.tensor._version
-        self.staged_version: tuple[int, int] | None = None
-
-    @property
-    def tensor(self) -> Tensor:
-        held, key = self._owner._parameters, self._attribute  # faster than Module.__getattr__
-        tensor = held[key] if key in held else getattr(self._owner, key, None)
-        if not isinstance(tensor, Tensor):
-            raise ConfigurationError(f"{self.name!r} left the module after the job was joined")
-        return tensor
+        self._form: object = None
+        self._first_writes = place.writes
+        self.staged_version: tuple[int, int | None] | None = None
 
     def may_change(self) -> bool:
         """Whether it is trained, or has been written to, as a moving average of weights is."""
-        tensor = self.tensor
-        return (
-            tensor.requires_grad
-            or tensor._version != self._version
-            or any(tie.may_change() for tie in self.ties)
-        )
+        place = self.place
+        return place.is_trained or self._first_writes is None or place.writes != self._first_writes
 
     @property
     def is_stale(self) -> bool:
         """Whether the tensor has been written to, or replaced, since it was last staged."""
-        return self.staged_version != (self.tensor.data_ptr(), self.tensor._version)
+        writes = self.place.writes
+        return writes is None or self.staged_version != (self.place.tensor.data_ptr(), writes)
 
     def stage(self) -> None:
         if self.staging is not None:
-            tensor = self.tensor
-            self.staging.copy_(tensor.detach())
-            self.staged_version = (tensor.data_ptr(), tensor._version)
+            tensor = self.place.tensor
+            overwrite(self.staging, tensor)
+            self.staged_version = (tensor.data_ptr(), self.place.writes)
 
     def rebind(self) -> Array | None:
         """The tensor's array, if it is not the one that was last returned."""
-        tensor = self.tensor
+        tensor = self.place.tensor
         staged = needs_staging(tensor)
         memory = None if staged else (tensor.data_ptr(), tensor.stride())
-        place = (memory, tensor.shape, tensor.dtype)
-        if place == self._place:
+        form = (memory, tensor.shape, tensor.dtype)
+        if form == self._form:
             return None
-        self._place, self.staging = place, None
+        self._form, self.staging = form, None
         if staged:
             self.staging = torch.empty(
                 tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
@@ -110,48 +105,59 @@ class _Slot:
             return as_array(tensor if self.staging is None else self.staging)
         except TypeError:
             raise ConfigurationError(
-                f"{self.name!r} has the unsupported type {tensor.dtype}"
+                f"{self.place.name!r} has the unsupported type {tensor.dtype}"
             ) from None
 
 
 class ModuleArrays:
     """What a module's `state_dict` holds, with tied tensors under their first name only."""
 
-    def __init__(self, module: nn.Module) -> None:
-        slots = _untie(_slots_of(module))
-        self._slots = {slot.name: slot for slot in slots}
-        self._module = module
-        self._note_layers()
+    def __init__(self, module: nn.Module, *, share_frozen: bool = True) -> None:
+        self._all_places = places = places_of(module)
+        self.left_out = FrozenTensors(() if share_frozen else places)
+        self.places = {p.name: p for p in places if p.name not in self.left_out.checksums}
+        """Those that are shared."""
+        if not self.places:
+            kind = "parameters" if share_frozen else "parameters that require a gradient"
+            raise ConfigurationError(f"this {type(module).__name__} has no {kind} to share")
+        self._structure = Structure(module, places)
+        self._slots = {name: _Slot(place) for name, place in self.places.items()}
         self.params: dict[str, Array] = {}
         self.off_host: dict[str, Tensor] = {}
         """The tensors that have a staging buffer, as `look` last found them."""
-        self.buffers = [s.name for s in slots if not isinstance(s.tensor, nn.Parameter)]
-        self._frozen = {s.name: s for s in slots if isinstance(s.tensor, nn.Parameter)}
+        self.buffers = [name for name, place in self.places.items() if place.parameter is None]
+        self._frozen = {n: s for n, s in self._slots.items() if s.place.parameter is not None}
         self.trainable: list[str] = []
         """It only grows: a layer that is frozen again may still have progress to hand in."""
         self.look()
 
     def parameter_names(self) -> dict[Tensor, str]:
-        places = (place for slot in self._slots.values() for place in (slot, *slot.ties))
         names: dict[Tensor, str] = {}
-        for place in places:
-            names.setdefault(place.tensor, place.name)
+        for place in self._all_places:
+            for each in place.with_ties:
+                names.setdefault(each.tensor, each.name)
         return names
+
+    def require_unchanged(self) -> None:
+        """Raise if the module has changed in a way that the job could not follow."""
+        self._structure.require_unchanged()
+        self.left_out.require_unchanged()
 
     def look(self) -> bool:
         """Find the module's tensors as they are now. True if `trainable` has grown."""
-        self._require_same_layers()
         thawed = [name for name, slot in self._frozen.items() if slot.may_change()]
         for name in thawed:
-            self.trainable.append(self._frozen.pop(name).name)
-        for slot in self._slots.values():
+            self.trainable.append(self._frozen.pop(name).place.name)
+        for name, slot in self._slots.items():
             if (array := slot.rebind()) is not None:
-                self.params[slot.name] = array
-        self.off_host = {n: s.tensor for n, s in self._slots.items() if s.staging is not None}
+                self.params[name] = array
+        staged = (slot.place for slot in self._slots.values() if slot.staging is not None)
+        self.off_host = {place.name: place.tensor for place in staged}
         return bool(thawed)
 
     def pull(self, *, only_written: bool = False) -> None:
         """Make `params` show the module as it is now."""
+        self.require_unchanged()
         self.look()
         self.stage(self.off_host, only_written=only_written)
 
@@ -168,90 +174,18 @@ class ModuleArrays:
     def write_back(self, names: Iterable[str]) -> None:
         for name in names:
             if (slot := self._slots[name]).staging is not None:
-                slot.tensor.data.copy_(slot.staging)  # through .data, it counts as no write
+                overwrite(slot.place.tensor, slot.staging)
 
     def mark_stale(self, names: Iterable[str]) -> None:
         """For tensors that have been written through `.data`."""
         for name in names:
             self._slots[name].staged_version = None
 
-    def _require_same_layers(self) -> None:
-        """A layer may be wrapped later on, as by torch.compile, but not replaced by another."""
-        if [layer._modules for layer in self._layers] == self._children:
-            return
-        held = {*self._module.parameters(), *self._module.buffers()}
-        if gone := [slot.name for slot in self._slots.values() if slot.tensor not in held]:
-            raise ConfigurationError(
-                f"{gone} left the module after it was wrapped, and their successors would not be "
-                "shared: replace layers before wrapping"
-            )
-        self._note_layers()
-
-    def _note_layers(self) -> None:
-        self._layers = list(self._module.modules())
-        self._children = [dict(layer._modules.items()) for layer in self._layers]
-
-
-def _slots_of(module: nn.Module) -> list[_Slot]:
-    if any(isinstance(m, nn.parallel.DistributedDataParallel) for m in module.modules()):
-        raise ConfigurationError("voidps replaces DistributedDataParallel: pass the plain module")
-    places = {
-        id(tensor): (owner, attribute)
-        for owner in module.modules()
-        for attribute, tensor in (
-            *owner.named_parameters(recurse=False),
-            *owner.named_buffers(recurse=False),
-        )
-    }
-    slots = []
-    for key, tensor in module.state_dict(keep_vars=True).items():
-        if id(tensor) not in places:
-            continue  # extra state, which only the module understands
-        if tensor.layout != torch.strided and not tensor.requires_grad:
-            continue  # a constant, such as a graph's adjacency matrix
-        name = key.replace("_orig_mod.", "")  # which torch.compile adds
-        _check(name, tensor)
-        slots.append(_Slot(name, *places[id(tensor)]))
-    if not slots:
-        raise ConfigurationError(f"this {type(module).__name__} has no parameters to share")
-    return slots
-
-
-def _check(name: str, tensor: Tensor) -> None:
-    if nn.parameter.is_lazy(tensor):
-        raise ConfigurationError(f"{name!r} is lazy and has no shape yet: call the module once")
-    if tensor.is_meta:
-        raise ConfigurationError(f"{name!r} is on the meta device, so it has no values to share")
-    if tensor.layout != torch.strided or type(tensor.data) is not Tensor:
-        raise ConfigurationError(f"{name!r} is sparse or sharded; only plain tensors can be shared")
-
-
-def _untie(slots: list[_Slot]) -> list[_Slot]:
-    """Leave out each slot whose memory lies within another's, or it would be moved twice."""
-    by_storage: dict[object, list[_Slot]] = defaultdict(list)
-    for slot in slots:
-        if (tensor := slot.tensor).numel():
-            by_storage[tensor.device, tensor.untyped_storage().data_ptr()].append(slot)
-    for sharers in by_storage.values():
-        whole: list[_Slot] = []
-        for slot in sorted(sharers, key=lambda slot: -slot.tensor.numel()):
-            holder = _holder(slot.tensor, whole)
-            (holder.ties if holder else whole).append(slot)
-    tied = {tie.name for slot in slots for tie in slot.ties}
-    return [slot for slot in slots if slot.name not in tied]
-
-
-def _holder(tensor: Tensor, candidates: Iterable[_Slot]) -> _Slot | None:
-    start, stop = _span(tensor)
-    for slot in candidates:
-        other = slot.tensor
-        low, high = _span(other)
-        same_view = (low, other.shape, other.stride()) == (start, tensor.shape, tensor.stride())
-        if same_view or (high - low == other.nbytes and low <= start and stop <= high):
-            return slot
-    return None
-
-
-def _span(tensor: Tensor) -> tuple[int, int]:
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+    def swap(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Put `values` into the module, and give host copies of what they replace."""
+        replaced = {}
+        for name, value in values.items():
+            tensor = self.places[name].tensor
+            replaced[name] = tensor.detach().to("cpu", copy=True)
+            overwrite(tensor, value)
+        return replaced

@@ -6,6 +6,7 @@ weights, they are all *staged*: copied to the host, worked on there, and written
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class ModuleModel(LocalModel):
 
     def __init__(self, arrays: ModuleArrays) -> None:
         super().__init__(arrays.params, arrays.buffers)
+        self.layout = replace(self.layout, constants=(*sorted(arrays.left_out.checksums.items()),))
         self.on_device = DeviceWeights(self.layout)
         self.is_on_host = True
         """Whether this call finds all weights on the host."""
