@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,8 @@ class Streaming(Algorithm):
         self._codec = BlockQuantiser(options.bits)
         self._fragments: Fragments
         self._pace: Pace | None = None
+        self._saved_merger: dict[str, Any] = {}
+        """From the checkpoint, until this master's first round."""
 
     def figures(self, shared: SharedModel) -> dict[str, object]:
         rounds, limit = int(shared.state[_ROUNDS][0]), self._plan(shared).limit
@@ -137,7 +140,7 @@ class Streaming(Algorithm):
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         assert isinstance(update, StreamingPart)
         plan = self._plan(shared)
-        self._pace = self._pace or Pace(self.options, self._fragments, plan)
+        self._begin_to_lead(shared)
         self._merger.receive(giver.worker, update)
         if isinstance(update, StreamingRest):  # the merger has its values
             stretch = self._whole(plan.slot, {})
@@ -146,6 +149,8 @@ class Streaming(Algorithm):
         return Verdict.HOLD
 
     def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
+        if last and self._saved_merger:
+            self._begin_to_lead(shared)
         if self._pace is None:
             return None
         plan, training = self._plan(shared), [] if last else [m.worker for m in ledger.training]
@@ -159,7 +164,8 @@ class Streaming(Algorithm):
         if closed.is_last:
             stretch, codec = self._whole(plan.slot, self._merger.owed), self._rest_codec
             payload = self._merger.pay(stretch, codec)
-            self._merger.forget()
+            # Workers that have only left may come back, as after a stop.
+            self._merger.forget(keeps_reservoir=not any(m.is_finished for m in ledger.live))
         else:
             stretch, codec = self._stretch_of(closed), self._codec
             payload = self._merger.pay(stretch, codec)
@@ -171,6 +177,22 @@ class Streaming(Algorithm):
 
     def deadline(self) -> float | None:
         return self._rounds.deadline if self._pace else None
+
+    def save_merger(self, shared: SharedModel | None) -> dict[str, Any]:
+        if self._pace is None or shared is None:
+            return self._saved_merger
+        return {_ROUNDS: int(shared.state[_ROUNDS][0]), **self._merger.save()}
+
+    def load_merger(self, saved: dict[str, Any]) -> None:
+        self._saved_merger = saved
+
+    def _begin_to_lead(self, shared: SharedModel) -> None:
+        if self._pace is None:
+            self._pace = Pace(self.options, self._fragments_of(shared.layout), self._plan(shared))
+            saved, self._saved_merger = self._saved_merger, {}
+            # A copy that has come from a worker may be rounds ahead, and hold some of it already.
+            if saved.get(_ROUNDS) == shared.state[_ROUNDS][0]:
+                self._merger.load(saved)
 
     def _stretch_of(self, closed: ClosedRound) -> Stretch:
         """An exact job owes nothing from round to round, so its master's death loses nothing."""

@@ -1,5 +1,6 @@
 """Streaming as a driver on the log."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from voidps.replica import Layout, ReplicaDriver
 from voidps.streaming.algorithm import Streaming
 from voidps.streaming.messages import StreamingPart, StreamingRest, StreamingRound
 from voidps.streaming.options import StreamingOptions
+
+_MERGER = "merger/"
 
 
 class StreamingDriver(Streaming, ReplicaDriver):
@@ -27,6 +30,15 @@ class StreamingDriver(Streaming, ReplicaDriver):
         # Nobody waits for a round, so workers would train alone while a master loads its kernels.
         await context.offload(_load_kernels, BlockQuantiser(self.options.bits))
         await super().init(context)
+
+    def save_state(self) -> Mapping[str, Any]:
+        merger = self.save_merger(self.shared_model)
+        return {**super().save_state(), **{_MERGER + key: value for key, value in merger.items()}}
+
+    def load_state(self, state: dict[str, Any]) -> None:
+        keys = [key for key in state if key.startswith(_MERGER)]
+        self.load_merger({key.removeprefix(_MERGER): state.pop(key) for key in keys})
+        super().load_state(state)
 
     def statistics(self) -> dict[str, Any]:
         shared = self.shared_model

@@ -7,13 +7,14 @@
    than one. The gain is zero for one worker, and for workers that all send the same.
 3. `owed` is published, quantised. What the quantiser misses stays owed.
 
-Only the master has these arrays, so copies need no state to fold a round.
+Only the master and its checkpoints have these arrays, so copies need no state to fold a round.
 """
 
 import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from voidps import NonFiniteUpdateError
 from voidps.compression import BlockQuantiser, Span
@@ -107,8 +108,24 @@ class Merger:
         )
         return payload
 
-    def forget(self) -> None:
-        self.owed, self.reservoir, self._credits = {}, {}, Counter()
+    def forget(self, *, keeps_reservoir: bool = False) -> None:
+        self.owed, self._credits = {}, Counter()
+        self.reservoir = self.reservoir if keeps_reservoir else {}
+
+    def save(self) -> dict[str, Any]:
+        """Credits are left out: they belong to processes, and are soon earned again."""
+        return {
+            "agreement": self._agreement,
+            "drained_at": list(self._drained_at.items()),
+            **{f"owed/{name}": array for name, array in self.owed.items()},
+            **{f"reservoir/{name}": array for name, array in self.reservoir.items()},
+        }
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        self._agreement, self._drained_at = saved["agreement"], dict(saved["drained_at"])
+        for prefix, arrays in (("owed/", self.owed), ("reservoir/", self.reservoir)):
+            names = self._fragments.layout.weights
+            arrays |= {name: saved[prefix + name] for name in names if prefix + name in saved}
 
     def _kept_for(self, absent: Mapping[str, int]) -> float:
         """Credit for those who have most likely done as much, and whose parts are still to come.
