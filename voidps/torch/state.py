@@ -1,4 +1,4 @@
-"""An optimizer's state as plain arrays, for its way from a live worker to a joiner.
+"""An optimizer's state as plain arrays, for its way to a joiner or to the worker's disk.
 
 Tensors become arrays and the structure around them becomes JSON, so nothing is pickled. State is
 filed under its parameter's name, since the two optimizers need not hold the same groups yet.
@@ -25,7 +25,7 @@ _OUTLINE = "outline"
 
 
 def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, Array]:
-    """Copies, which stay as they are while training goes on. Empty if it cannot be packed."""
+    """The arrays may be views, good until the next step. Empty if it cannot be packed."""
     arrays: dict[str, Array] = {}
     state = {names[key]: value for key, value in optimizer.state.items() if key in names}
     try:
@@ -38,7 +38,7 @@ def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, A
             },
         }
     except TypeError as error:
-        logger.warning("a joiner starts without this optimizer's state, which holds %s", error)
+        logger.warning("this optimizer's state is neither saved nor passed on: it holds %s", error)
         return {}
     return arrays | {_OUTLINE: np.frombuffer(json.dumps(outline).encode(), np.uint8)}
 
@@ -60,14 +60,42 @@ def unpack_state(
 
 def adopt_state(optimizer: Optimizer, names: Mapping[Tensor, str], states: dict[str, Any]) -> None:
     """Move into `optimizer` those of `states` whose parameters it holds."""
+    parameters = parameters_of(optimizer)
     taken = {
         index: {key: _laid_out_as(p, value) for key, value in states.pop(names[p]).items()}
-        for index, p in enumerate(parameters_of(optimizer))
+        for index, p in enumerate(parameters)
         if names.get(p) in states
     }
-    if taken:
-        whole = optimizer.state_dict()
-        optimizer.load_state_dict(whole | {"state": whole["state"] | taken})
+    if not taken:
+        return
+    # Loading puts tensors on their devices, but it also rebuilds a string from a generator.
+    held = {parameter: optimizer.state.get(parameter, {}) for parameter in parameters}
+    whole = optimizer.state_dict()
+    optimizer.load_state_dict(whole | {"state": _without_text(whole["state"] | taken)})
+    for index, parameter in enumerate(parameters):
+        if given := taken.get(index, held[parameter]):
+            optimizer.state[parameter] = _placed_as(given, optimizer.state[parameter])
+
+
+def _without_text(value: Any) -> Any:
+    match value:
+        case dict():
+            return {key: _without_text(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_without_text(item) for item in value]
+    return None if isinstance(value, str | bytes | np.ndarray) else value
+
+
+def _placed_as(given: Any, loaded: Any) -> Any:
+    """`given` exactly, types included, with each tensor where loading has put it."""
+    match given:
+        case Tensor() if isinstance(loaded, Tensor):
+            return loaded if loaded.dtype == given.dtype else given.to(loaded.device)
+        case dict():
+            return loaded | {key: _placed_as(item, loaded.get(key)) for key, item in given.items()}
+        case list() | tuple():
+            return type(given)(map(_placed_as, given, loaded))
+    return given
 
 
 def _label(group: Mapping[str, Any], names: Mapping[Tensor, str]) -> str:
@@ -96,6 +124,11 @@ def _laid_out_as(parameter: Tensor, value: Any) -> Any:
 
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     match value:
+        case np.ndarray() | np.generic() if np.asarray(value).dtype.kind in "biufc":
+            arrays[key := str(len(arrays))] = np.asarray(value)
+            return {"array" if isinstance(value, np.ndarray) else "scalar": key}
+        case bytes():
+            return {"bytes": value.hex()}
         case None | bool() | int() | float() | str():
             return value
         case Tensor() if value.is_sparse:
@@ -103,8 +136,7 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
             return {"sparse": _pack([value.indices(), value.values(), list(value.shape)], arrays)}
         case Tensor():
             key = str(len(arrays))
-            copy = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
-            arrays[key] = as_array(copy)
+            arrays[key] = as_array(value.detach().cpu().contiguous())
             return {"tensor": key}
         case list():
             return [_pack(item, arrays) for item in value]
@@ -121,6 +153,12 @@ def _unpack(value: Any, arrays: Mapping[str, Array]) -> Any:
             return torch.sparse_coo_tensor(*_unpack(parts, arrays), check_invariants=True)
         case {"tensor": key}:
             return as_tensor(arrays[key])
+        case {"array": key}:
+            return arrays[key]
+        case {"scalar": key}:
+            return arrays[key][()]
+        case {"bytes": text}:
+            return bytes.fromhex(text)
         case {"tuple": items}:
             return tuple(_unpack(items, arrays))
         case {"dict": pairs}:
