@@ -81,6 +81,11 @@ class DriverContext:
         return self._identity.me.rank
 
     @property
+    def run(self) -> str:
+        """The run's id. A worker learns it when it is first welcomed."""
+        return self._identity.run
+
+    @property
     def generation(self) -> int:
         """On the master: 1 for a run's first master, and one more for each that has followed."""
         return self._identity.generation

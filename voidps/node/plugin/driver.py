@@ -142,6 +142,14 @@ class TrainingDriver:
 
     # State and results
 
+    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+        """On the master or a shard: `save_state` follows, with no other hook in between.
+
+        With `is_last`, the master is being interrupted. It commits any other checkpoint only when
+        the condition that is returned holds, or after `failure_timeout`.
+        """
+        return None
+
     def save_state(self) -> Mapping[str, Any]:
         """Arrays and JSON data kept outside `Storage`. No request is in flight on any shard.
 

@@ -9,6 +9,7 @@ import asyncio
 import json
 import logging
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -86,9 +87,12 @@ class SavedState:
                 arrays |= await self._background.offload(driver.model_arrays)
         return arrays
 
-    async def capture(self, number: int) -> "Capture":
+    async def capture(self, number: int, is_last: bool = False) -> "Capture":
         async with self._hook_lock:
-            return await self._background.offload(self._capture, number)
+            awaited = [await each.before_checkpoint(is_last) for each in self._drivers.running]
+            capture = await self._background.offload(self._capture, number)
+        capture.conditions = [condition for condition in awaited if condition is not None]
+        return capture
 
     def _capture(self, number: int) -> "Capture":
         storage = self._storage
@@ -120,6 +124,8 @@ class Capture:
     def __init__(
         self, files: CheckpointFiles, number: int, data: str, arrays: dict[str, Array]
     ) -> None:
+        self.conditions: list[Callable[[], object]] = []
+        """What the drivers want to hold before it is committed."""
         self._files, self._number, self._data = files, number, data
         self._arrays: dict[str, Array] = {}
         self._writer: TensorWriter | None = None
@@ -183,6 +189,7 @@ class MasterCheckpoints:
         self.trained_by_shards: dict[int, int] = {}
         self._shards, self._life, self._router = core.config.shards, core.life, core.router
         self._tasks, self._state = tasks, state
+        self._patience, self._is_hurried = core.config.failure_timeout, False
         self._writing: asyncio.Task[None] | None = None
         self._answers: Counter[type] = Counter()
         self._problems: list[str] = []
@@ -197,13 +204,15 @@ class MasterCheckpoints:
     def write_meanwhile(self) -> None:
         self._writing = self._life.background.spawn(self._write())
 
-    async def write(self) -> None:
+    async def write(self, *, is_last: bool = False) -> None:
         """Cut a checkpoint, if there is an output. A failure costs only the checkpoint."""
+        self._is_hurried = True
+        self._life.wake()
         if self._writing is not None:
             await asyncio.wait([self._writing])
-        await self._write()
+        await self._write(is_last)
 
-    async def _write(self) -> None:
+    async def _write(self, is_last: bool = False) -> None:
         files = self._state.files
         self._answers.clear()
         self._problems.clear()
@@ -218,7 +227,7 @@ class MasterCheckpoints:
             number = max(await self._life.background.offload(files.numbers), default=0) + 1
             self._tell(Save(number, tuple(self.kept)))
             try:
-                capture = await self._state.capture(number)
+                capture = await self._state.capture(number, is_last)
             except Exception as error:  # a full disk, or a driver's save_state
                 self._problems.append(str(error))
             await self._hear_all(Captured)
@@ -226,6 +235,11 @@ class MasterCheckpoints:
             self._tell(Proceed())
             self._tasks.proceed()
         await self._hear_all(Saved)
+        # A run's first checkpoint waits for nobody: until then nothing could be resumed.
+        awaited = capture.conditions if capture and self.kept else []
+        await self._life.until(
+            lambda: self._is_hurried or all(holds() for holds in awaited), self._patience
+        )
         await self._life.background.offload(self._conclude, files, number, capture)
 
     def _conclude(self, files: CheckpointFiles, number: int, capture: Capture | None) -> None:
