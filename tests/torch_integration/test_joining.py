@@ -3,6 +3,7 @@
 import copy
 import time
 
+import numpy as np
 import pytest
 import torch
 from torch import nn, optim
@@ -105,6 +106,24 @@ def test_packed_state_takes_the_same_next_step(build, make):
     adopt_state(ours, names(joiner), unpack_state(ours, names(joiner), arrays))
     step(joiner, ours)
     torch.testing.assert_close(weights(joiner), weights(donor))
+
+
+def test_text_and_numpy_values_in_the_state_arrive_exact():
+    model = nn.Linear(2, 2).bfloat16()
+    names = {model.weight: "weight", model.bias: "bias"}
+    theirs, ours = optim.SGD(model.parameters()), optim.SGD(model.parameters())
+    state = {
+        "phase": "warm-up",
+        "rate": np.float32(0.1),
+        "count": np.int64(2**60 + 1),
+        "history": ("a", [np.float64(0.5), np.bool_(True)], {"key": b"\xff"}),
+        "table": np.arange(3, dtype=np.int16),
+        "precise": torch.tensor([0.1], dtype=torch.float32),
+    }
+    theirs.state[model.weight], ours.state[model.bias] = state, {"own": "text"}
+    adopt_state(ours, names, unpack_state(ours, names, pack_state(theirs, names)))
+    assert repr(ours.state[model.weight]) == repr(state)
+    assert ours.state[model.bias] == {"own": "text"}
 
 
 def test_group_counters_travel_by_parameter_name_and_settings_stay():

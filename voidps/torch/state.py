@@ -25,7 +25,7 @@ _OUTLINE = "outline"
 
 
 def pack_state(optimizer: Optimizer, names: Mapping[Tensor, str]) -> dict[str, Array]:
-    """The arrays may be views, good until the next step. Empty if it cannot be packed."""
+    """Copies, which stay as they are while training goes on. Empty if it cannot be packed."""
     arrays: dict[str, Array] = {}
     state = {names[key]: value for key, value in optimizer.state.items() if key in names}
     try:
@@ -125,7 +125,7 @@ def _laid_out_as(parameter: Tensor, value: Any) -> Any:
 def _pack(value: Any, arrays: dict[str, Array]) -> Any:
     match value:
         case np.ndarray() | np.generic() if np.asarray(value).dtype.kind in "biufc":
-            arrays[key := str(len(arrays))] = np.asarray(value)
+            arrays[key := str(len(arrays))] = np.array(value)
             return {"array" if isinstance(value, np.ndarray) else "scalar": key}
         case bytes():
             return {"bytes": value.hex()}
@@ -136,7 +136,8 @@ def _pack(value: Any, arrays: dict[str, Array]) -> Any:
             return {"sparse": _pack([value.indices(), value.values(), list(value.shape)], arrays)}
         case Tensor():
             key = str(len(arrays))
-            arrays[key] = as_array(value.detach().cpu().contiguous())
+            copy = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+            arrays[key] = as_array(copy)
             return {"tensor": key}
         case list():
             return [_pack(item, arrays) for item in value]
