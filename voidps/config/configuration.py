@@ -35,6 +35,7 @@ class VoidConfiguration(BaseModel):
     script: values.NamedPath | None = None
     args: values.Words = Field(default_factory=list)
     output: values.NamedPath | None = None
+    tensorboard: bool = False
     secret_file: values.NamedPath | None = None
     insecure: bool = False
     failure_timeout: values.Seconds = 10.0

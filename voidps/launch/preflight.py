@@ -5,6 +5,7 @@ import os
 from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
 from voidps.node import TrainerProvider
+from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.roles.handshake import may_go_public
 
 
@@ -15,6 +16,7 @@ def check_job(config: VoidConfiguration, *, gets_secret: bool = False) -> Traine
     if not gets_secret:
         _check_closed(config)
     _check_output(config)
+    check_tensorboard(config)
     _check_script(config)
     for driver in provider.drivers:
         driver.preflight(config)

@@ -1,7 +1,7 @@
 """The node, and the API through which drivers use it. It knows no algorithm.
 
 Imports run down this list: `server` and `control`, the two ways in; `roles/`; `requests/`;
-`plugin/`; `storage/`; and the other modules here, which all of those share.
+`plugin/`; `metrics/`; `storage/`; and the other modules here, which all of those share.
 """
 
 from voidps.node.concurrency import uninterrupted

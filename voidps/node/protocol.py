@@ -175,8 +175,15 @@ class Saved(VoidMessage):
 
 
 @dataclass(frozen=True)
+class StepFigures:
+    step: int
+    figures: dict[str, float | str]
+
+
+@dataclass(frozen=True)
 class Report(VoidMessage):
     status: dict[str, Any]
+    reported: tuple[StepFigures, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """`VoidParameterServer`: the one kind of node."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from types import TracebackType
 from typing import Any, Self, SupportsFloat
 
@@ -29,9 +29,6 @@ from voidps.node.status import Summary
 from voidps.node.storage.arrays import Array, Row, Storage
 from voidps.transport import Transport, ZmqTransport
 from voidps.wire import Frame, TrainingMessage
-
-MAX_FIGURES = 64
-MAX_FIGURE_TEXT = 200
 
 
 class VoidParameterServer:
@@ -149,11 +146,11 @@ class VoidParameterServer:
         await self.request(AssignRequest(name, rows_of(row), np.asarray(value)))
 
     def report(self, **figures: SupportsFloat | str) -> None:
-        """Publish figures, such as `loss=0.3`. The latest of each goes out once a second."""
-        merged = self._role.figures | {name: _figure(name, v) for name, v in figures.items()}
-        if len(merged) > MAX_FIGURES:
-            raise ConfigurationError(f"a node can report at most {MAX_FIGURES} different figures")
-        self._role.figures = merged
+        """Publish figures, such as `loss=0.3`, to the status and the metrics."""
+        self._report_at(self._role.requests.answered, figures)
+
+    def _report_at(self, step: int, figures: Mapping[str, SupportsFloat | str]) -> None:
+        self._role.report(figures, step)
 
     async def finish(self, stop: bool = False) -> dict[str, Any]:
         """Wait for the job's end; a worker first says that it is done.
@@ -205,12 +202,3 @@ class VoidParameterServer:
         if self._started is None:
             raise ConfigurationError("the node has not been entered yet: use `async with`")
         return self._started
-
-
-def _figure(name: str, value: SupportsFloat | str) -> float | str:
-    if isinstance(value, str):
-        return value[:MAX_FIGURE_TEXT]
-    try:
-        return value if type(value) is int and abs(value) < 2**63 else float(value)
-    except (TypeError, ValueError):
-        raise ConfigurationError(f"the figure {name!r} is neither a number nor text") from None

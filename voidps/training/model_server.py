@@ -199,7 +199,8 @@ class ModelParameterServer:
 
     def report(self, **figures: SupportsFloat | str) -> None:
         """Publish figures, such as `loss=0.3`, to the status and the metrics."""
-        self._node.report(**figures)
+        step = self._calls.worker.work.iteration if self._calls else self.total_steps
+        self._node._report_at(step, figures)
 
     async def snapshot(self) -> Arrays:
         """A consistent copy of the shared model; on a worker, as of its last call."""

@@ -9,6 +9,7 @@ from voidps.errors import HandshakeError, PeerLostError
 from voidps.node.concurrency import now
 from voidps.node.job import Phase
 from voidps.node.membership import Participant
+from voidps.node.metrics.recorder import Recorder
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
@@ -26,12 +27,17 @@ _PROBES = 20
 
 class Admission:
     def __init__(
-        self, core: NodeCore, drivers: Drivers, shards: ShardRoster, files: RunFiles
+        self,
+        core: NodeCore,
+        drivers: Drivers,
+        shards: ShardRoster,
+        files: RunFiles,
+        recorder: Recorder,
     ) -> None:
         self.lock = asyncio.Lock()
         """Held while a worker has a rank of which the drivers have not heard yet."""
         self.greeter = Greeter(core, drivers.provider)
-        self.reports = Reports(core.router)
+        self.reports = Reports(core.router, recorder)
         self._membership, self._life, self._router = core.membership, core.life, core.router
         self._drivers, self._shards, self._files = drivers, shards, files
         self._ending: JobEnded | None = None

@@ -2,12 +2,15 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, SupportsFloat
 
 from voidps.errors import DriverError
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.job import Tally
+from voidps.node.metrics.figures import ReportedFigures
+from voidps.node.metrics.recorder import Recorder
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import DriverContext, NodeCore
 from voidps.node.plugin.driver import TrainingDriver
@@ -26,7 +29,8 @@ class BaseRole(ABC):
         self.config, self.identity = core.config, core.identity
         self.life, self.router = core.life, core.router
         self.address = ""
-        self.figures: dict[str, float | str] = {}
+        self.figures = ReportedFigures()
+        self.recorder = Recorder(core.config)
         self.tasks = Tasks(core, drivers)
         self.requests = Requests(core, drivers.provider, self.reach)
         self.state = SavedState(core, drivers, self.tasks)
@@ -57,6 +61,9 @@ class BaseRole(ABC):
         finally:
             await self.core.transport.close()
 
+    def report(self, figures: Mapping[str, SupportsFloat | str], step: int) -> None:
+        self.figures.add(figures, step)
+
     def stats(self) -> dict[str, Any]:
         return self.own_status(*self.drivers.figures()).model_dump(exclude_unset=True)
 
@@ -71,7 +78,7 @@ class BaseRole(ABC):
             bytes_sent=links.bytes_sent,
             bytes_received=links.bytes_received,
             refused=links.refused + self.core.transport.refused,
-            figures=self.figures,
+            figures=self.figures.latest,
         )
         if self.drivers.running:
             status.updates = tally.updates + trained

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import SupportsFloat
 
 from voidps.errors import PeerLostError
 from voidps.node.concurrency import now
@@ -97,7 +99,14 @@ class JoiningRole(BaseRole):
             self.router.send([self.master.id], message)
 
     async def each_second(self) -> None:
-        self.tell_master(Report(as_json_data(self.stats())))
+        if self.master is not None:
+            self.tell_master(Report(as_json_data(self.stats()), self.figures.take_unsent()))
+
+    def report(self, figures: Mapping[str, SupportsFloat | str], step: int) -> None:
+        super().report(figures, step)
+        if self._has_left and self.ending is not None:
+            self.recorder.add(self.identity.me, self.figures.take_unsent())
+            self.recorder.write_after_end(self.identity.run)
 
     async def leave(self) -> None:
         if self._has_left:

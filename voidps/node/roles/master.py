@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from voidps.config import Address
 from voidps.errors import ConfigurationError, JobFinishedError, ProtocolError, VoidError
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.job import Outcome, Phase, Tally
+from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
@@ -51,13 +51,14 @@ class MasterRole(BaseRole):
         self._stop: StopJob | None = None
         self._files = RunFiles(core, drivers.provider)
         self._shards = ShardRoster(core)
-        self._admission = Admission(core, drivers, self._shards, self._files)
+        self._admission = Admission(core, drivers, self._shards, self._files, self.recorder)
         self._checkpoints = MasterCheckpoints(core, self.tasks, self.state)
         core.router.route(StopJob, self._on_stop, HOLDERS)
         core.router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
 
     async def start(self) -> None:
         config, greeter = self.config, self._admission.greeter
+        check_tensorboard(config)
         public = Address.parse(config.master)
         bound = await greeter.listen(Address.parse(config.bind or config.master))
         self.address = str(Address(public.host, public.port or bound.port))
@@ -281,5 +282,6 @@ class MasterRole(BaseRole):
 
     async def each_second(self) -> None:
         if self.config.output and self.membership.by_rank and self.summary is None:
-            line = json.dumps({"time": round(time.time(), 3)} | as_json_data(self.status()))
-            await self._files.write(output.METRICS, output.append, line)
+            self.recorder.add(self.identity.me, self.figures.take_unsent())
+            status, is_last = as_json_data(self.status()), self.membership.outcome is not None
+            await self.life.background.offload(self.recorder.write, status, is_last)

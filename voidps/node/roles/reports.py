@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from voidps.errors import ProtocolError
 from voidps.node.concurrency import now
+from voidps.node.metrics.recorder import Recorder
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.protocol import Report
 from voidps.node.router import Router
@@ -31,8 +32,8 @@ class _Row:
 
 
 class Reports:
-    def __init__(self, router: Router) -> None:
-        self._links = router.links
+    def __init__(self, router: Router, recorder: Recorder) -> None:
+        self._links, self._recorder = router.links, recorder
         self._rows: dict[tuple[NodeRole, int], _Row] = {}
         router.route(Report, self._on_report, [NodeRole.WORKER, NodeRole.SHARD])
 
@@ -53,6 +54,7 @@ class Reports:
             status = NodeStatus.model_validate(report.status)
         except ValidationError as error:
             raise ProtocolError(f"a report has a bad {error.errors()[0]['loc'][0]}") from None
+        self._recorder.add(peer, report.reported)
         if peer.rank is None or (row := self._rows.get((peer.role, peer.rank))) is None:
             return
         row.latest, row.last_contact = status, now()

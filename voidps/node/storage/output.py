@@ -18,6 +18,7 @@ logger = logging.getLogger("voidps")
 MODEL = "model.safetensors"
 SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
+TENSORBOARD = "tensorboard"
 RUN = "run.json"
 
 
@@ -82,7 +83,7 @@ def archive_earlier_run(output: Path) -> Path | None:
     # Without a sign of a run, the folders may be the user's own. Only what would be replaced moves.
     names = [MODEL, SUMMARY, METRICS, RUN]
     if (output / RUN).exists() or any(output.glob("checkpoints/*/*.xxh3")):
-        names += ["checkpoints", "logs", *(record.results if record else ())]
+        names += ["checkpoints", "logs", TENSORBOARD, *(record.results if record else ())]
     if not (found := [name for name in names if (output / name).exists()]):
         return None
     places = (output / "earlier" / str(number) for number in itertools.count(1))
@@ -108,6 +109,13 @@ def write_atomically(path: Path, text: str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def append(path: Path, text: str) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(text)
+def append_whole(path: Path, data: bytes) -> None:
+    """If not all of `data` can be written, none of it stays."""
+    size = path.stat().st_size if path.exists() else 0
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError:
+        if path.exists():
+            os.truncate(path, size)
+        raise
