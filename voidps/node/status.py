@@ -82,6 +82,8 @@ class Summary(BaseModel, defer_build=True):
 
 def as_json_data(value: Any) -> Any:
     """`value` as strict JSON allows it. A loss of NaN is worth seeing, so it becomes text."""
+    if value is None or type(value) in (int, str, bool):  # most are, and the tests below are slow
+        return value
     if isinstance(value, BaseModel):
         value = value.model_dump(exclude_unset=True)
     if isinstance(value, dict):
@@ -92,4 +94,4 @@ def as_json_data(value: Any) -> Any:
         value = int(value) if isinstance(value, Integral) else float(value)
     if isinstance(value, enum.StrEnum) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
+    return value if isinstance(value, str | int | float) else str(value)

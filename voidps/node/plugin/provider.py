@@ -15,6 +15,8 @@ from voidps.wire import Frame, VoidMessage
 
 ENTRY_POINT_GROUP = "voidps.trainers"
 
+_ASYNC_HOOKS = inspect.getmembers(TrainingDriver, inspect.iscoroutinefunction)
+
 
 class TrainerProvider:
     """A node's drivers. Each message type belongs to exactly one of them."""
@@ -45,7 +47,7 @@ class TrainerProvider:
             raise ConfigurationError(f"{driver!r} is not an instance of a TrainingDriver")
         if not hasattr(driver, "target_message_class"):
             raise ConfigurationError(f"{name} does not set target_message_class")
-        for hook, base in inspect.getmembers(TrainingDriver, inspect.iscoroutinefunction):
+        for hook, base in _ASYNC_HOOKS:
             if not inspect.iscoroutinefunction(getattr(driver, hook, base)):
                 raise ConfigurationError(f"{name}.{hook} must be defined with `async def`")
         types = list(driver.accepted_types())
