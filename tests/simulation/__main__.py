@@ -3,58 +3,91 @@
 import argparse
 import asyncio
 import contextlib
+import functools
 import gc
 import logging
+import multiprocessing
 import pprint
 import sys
+import time
 from collections import Counter
 
-from tests.simulation.checks import Violation, simulate
 from tests.simulation.planted import BUGS
 from tests.simulation.scenario import Scenario
+from tests.simulation.simulate import Violation, simulate
+
+SEEDS_IN_A_BATCH = 50
+SECONDS_BETWEEN_REPORTS = 30
 
 
-def replay(seed):
+def planted(bug):
+    return BUGS[bug].plant() if bug else contextlib.nullcontext()
+
+
+def replay(seed, bug):
     def stamp(record):
         record.virtual_time = asyncio.get_running_loop().time()
         return True
 
     logging.basicConfig(level=logging.INFO, format="%(virtual_time)7.3f %(message)s")
     logging.getLogger().handlers[0].addFilter(stamp)
-    pprint.pp(Scenario.of(seed))
-    pprint.pp(simulate(seed, quiet=False).summary)
+    pprint.pp(Scenario.of(seed), width=200)
+    with planted(bug):
+        pprint.pp(simulate(seed, quiet=False).summary)
 
 
-def run(seeds):
-    totals, violations = Counter(), 0
-    gc.set_threshold(50_000)  # a run leaves many short-lived cycles
-    for seed in seeds:
-        try:
-            world = simulate(seed)
-        except Violation as violation:
-            violations += 1
-            first, *_, last = str(violation).splitlines()
-            print(f"{first}; {last}", flush=True)
-            continue
-        totals["master restarts"] += world.recoveries
-        totals["reported losses"] += sum(life.reported_lost > 0 for life in world.lives)
-        for name in ("kills", "freezes", "partitions", "connections_cut"):
-            totals[name] += world.network.counters[name]
-    print(f"{len(seeds)} seeds, {violations} violations; {dict(totals)}")
-    return 1 if violations else 0
+def run_batch(seeds, bug):
+    """Gives what happened how often, and a line for each violation."""
+    events, violations = Counter(seeds=len(seeds)), []
+    gc.disable()  # a world is one large cycle, so a collection within it finds next to nothing
+    with planted(bug):
+        for seed in seeds:
+            try:
+                events += simulate(seed).events
+            except Violation as violation:
+                first, *_, last = str(violation).splitlines()
+                violations.append(f"{first}; {last}")
+            gc.collect(0)
+    gc.collect()
+    return events, violations
+
+
+def run(seeds, bug, processes):
+    batches = [seeds[i : i + SEEDS_IN_A_BATCH] for i in range(0, len(seeds), SEEDS_IN_A_BATCH)]
+    totals, began = Counter(), time.monotonic()
+    reported = began
+
+    def report():
+        seconds = time.monotonic() - began
+        print(f"{totals['seeds']} seeds, {totals['violations']} violations, {seconds:.0f} s")
+
+    with multiprocessing.Pool(processes) as pool:
+        for events, violations in pool.imap(functools.partial(run_batch, bug=bug), batches):
+            totals += events + Counter(violations=len(violations))
+            for violation in violations:
+                print(violation)
+            if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+                reported = time.monotonic()
+                report()
+    for name, count in sorted(totals.items()):
+        print(f"{count:12,} {name}")
+    report()
+    return 1 if totals["violations"] else 0
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--replay", type=int, metavar="SEED")
     parser.add_argument("--plant", choices=BUGS, help="put a bug in first")
     options = parser.parse_args()
-    with BUGS[options.plant]() if options.plant else contextlib.nullcontext():
-        if options.replay is not None:
-            return replay(options.replay)
-        return run(range(options.first, options.first + options.seeds))
+    sys.stdout.reconfigure(line_buffering=True)
+    if options.replay is not None:
+        return replay(options.replay, options.plant)
+    seeds = range(options.first, options.first + options.seeds)
+    return run(seeds, options.plant, options.processes)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,56 @@
-"""Bugs put in on purpose, to show that the simulation would notice them."""
+"""Bugs put in on purpose, to show that each check would notice one."""
 
-from dataclasses import replace
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from unittest import mock
 
+from tests.simulation.scenario import MASTER, Scenario
+from voidps.node.requests.tasks import Tasks
 from voidps.replica.log.copy import Copy
 from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.sequencer import Sequencer
+from voidps.sharing.algorithm import GradientSharing
+from voidps.streaming.merger import Merger
 
 
+@dataclass(frozen=True)
+class Bug:
+    plant: Callable
+    symptom: str
+    """A pattern for what the check that catches it says."""
+    may_show_in: Callable[[Scenario], bool]
+    seed: int
+    """One that has shown it. Any change of timing may undo that, so later ones are tried next."""
+
+    def likely_seeds(self):
+        return (seed for seed in itertools.count(self.seed) if self.may_show_in(Scenario.of(seed)))
+
+
+BUGS = {}
+
+
+def bug(symptom, may_show_in, seed=0):
+    def register(plant):
+        BUGS[plant.__name__] = Bug(plant, symptom, may_show_in, seed)
+
+    return register
+
+
+def after(owner, name, spoil):
+    """Patch a method, so that `spoil(self, result)` gives its result."""
+    method = getattr(owner, name)
+    return mock.patch.object(owner, name, lambda self, *args: spoil(self, method(self, *args)))
+
+
+@bug(
+    "not in the log once", lambda job: job.mode == "exact sharing" and job.has("freeze", lasting=3)
+)
 def no_deduplication():
     return mock.patch.object(Sequencer, "is_repeat", lambda *_: False)
 
 
+@bug("differ", lambda job: job.mode == "exact sharing" and job.has("kill"), seed=313)
 def snapshot_one_entry_off():
     take_snapshot, header = Feeds.take_snapshot, Copy.header
 
@@ -26,6 +65,7 @@ def snapshot_one_entry_off():
     return mock.patch.object(Feeds, "take_snapshot", take_mislabelled_snapshot)
 
 
+@bug("differ", lambda job: job.mode == "exact sharing" and job.has("kill", MASTER), seed=193)
 def no_term_check():
     def lies_on_log(feeds, position):
         return feeds.log.holds_all_after(position.index)
@@ -33,4 +73,25 @@ def no_term_check():
     return mock.patch.object(Feeds, "lies_on_log", lies_on_log)
 
 
-BUGS = {bug.__name__: bug for bug in (no_deduplication, snapshot_one_entry_off, no_term_check)}
+@bug("lost the rows", lambda job: job.mode == "sharing")
+def residual_never_handed_in():
+    return mock.patch.object(GradientSharing, "finish", lambda *_: ())
+
+
+@bug("no mean of its parts", lambda job: job.mode == "streaming" and job.workers > 1)
+def master_without_error_feedback():
+    def forget_what_was_missed(merger, payload):
+        for owed in merger.owed.values():
+            owed[:] = 0
+        return payload
+
+    return after(Merger, "pay", forget_what_was_missed)
+
+
+@bug(
+    "in some columns only",
+    lambda job: job.shards > 1 and job.workers > 1 and job.delay > 0.01,
+    seed=104,
+)
+def checkpoint_without_a_pause():
+    return mock.patch.multiple(Tasks, pause=lambda _: None, is_idle=True)

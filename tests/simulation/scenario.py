@@ -1,27 +1,51 @@
 """What a seed stands for: a job, a network, and what goes wrong when."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 FAILURE_TIMEOUT = 2.0
 REJOIN_TIMEOUT = 40.0
+MOST_STEPS = 48
+MASTER, OBSERVER, EVERYONE = "master", "observer", "everyone"
 
 DRIVERS = {
-    "lossless": {"gradient_sharing": {"compression": "none", "scale": "sum"}},
-    "threshold": {"gradient_sharing": {"threshold": 1, "scale": "sum"}},
-    "averaging": {"averaging": {"frequency": 2, "round_timeout": 3}},
     "streaming": {"streaming": {}},
+    "sharing": {"gradient_sharing": {}},
+    "averaging": {"averaging": {}},
     "exact streaming": {"streaming": {"bits": 32}},
+    "exact sharing": {"gradient_sharing": {"compression": "none", "scale": "sum"}},
+    "fixed threshold": {"gradient_sharing": {"threshold": 1, "scale": "sum"}},
+    "quick averaging": {"averaging": {"frequency": 2, "round_timeout": 1}},
+    "tables": {"tests.simulation.tables:Marker": {}},
 }
-MODES = ["lossless", "lossless", "threshold", "threshold", "averaging"]
+_MODE_ODDS = (5, 3, 1, 2, 3, 1, 3, 2)
+_FAULT_ODDS = {"cut": 3, "partition": 3, "freeze": 3, "kill": 6, "power cut": 1}
+_JOB_FAULTS = ("stop", "power cut")
 
 
 @dataclass(frozen=True)
 class Fault:
     at: float
-    kind: str  # cut, partition, freeze or kill
-    rank: int | None  # None for the master
-    lasts: float  # until it heals, thaws or is restarted
+    kind: str
+    host: str
+    lasts: float
+    """Until it heals, or its processes are started again."""
+
+
+@dataclass(frozen=True)
+class Script:
+    """What one rank does. Ranks beyond the job's `workers` are guests."""
+
+    rank: int
+    steps: int
+    step_seconds: float
+    step_size: float = 1.0
+    ending: str = "finish"
+    starts_at: float = 0.0
+
+    @property
+    def host(self):
+        return f"worker-{self.rank}"
 
 
 @dataclass(frozen=True)
@@ -29,48 +53,93 @@ class Scenario:
     seed: int
     mode: str
     workers: int
-    steps: int
-    step_seconds: float
-    buffer_bytes: int
-    checkpoint_every: float
-    delay: float
-    bandwidth: float
-    faults: tuple[Fault, ...]
-    master_dies_for_good_at: float | None = None
+    scripts: tuple[Script, ...]
+    faults: tuple[Fault, ...] = ()
+    shards: int = 0
+    blocks: int = 2
+    """The model's size. Under streaming, each block is a fragment."""
+    buffer_bytes: int = 1 << 20
+    checkpoint_every: float = 60
+    delay: float = 0.001
+    bandwidth: float = 1e9
+    observer_starts_at: float | None = None
+
+    @property
+    def driver(self):
+        return next(iter(DRIVERS[self.mode]))
+
+    def has(self, kind, host=None, lasting=0):
+        faults = (fault for fault in self.faults if fault.lasts >= lasting)
+        return any(fault.kind == kind and host in (None, fault.host) for fault in faults)
 
     @classmethod
     def of(cls, seed):
-        """Seeds below zero are the streaming driver's."""
         rng = random.Random(seed)
-        workers, steps = rng.randint(1, 4), rng.randint(3, 8)
-        step_seconds, delay = rng.choice([0.05, 0.2]), rng.choice([0.001, 0.02, 0.08])
-        span = steps * (step_seconds + 3 * delay) + 14 * delay
-
-        def length():
-            return rng.choice([0.1, 0.9, 1.5, 2.5]) * FAILURE_TIMEOUT * rng.uniform(0.7, 1.3)
-
-        faults, at = [], 0.0
-        for _ in range(rng.randint(1, 5)):
-            at += rng.uniform(0, span / 2) + rng.choice([0, 0, FAILURE_TIMEOUT * rng.random()])
-            kind = rng.choice(["cut", "partition", "freeze", "kill", "kill"])
-            rank = rng.choice([None, rng.randrange(workers)])
-            faults.append(Fault(at, kind, rank, length() / (3 if kind == "kill" else 1)))
-            if kind == "kill" and rank is None and rng.random() < 0.6:
-                # A worker that misses the recovery, perhaps with the most advanced copy.
-                late = Fault(
-                    at + delay * rng.random(), "partition", rng.randrange(workers), length()
-                )
-                faults.append(late)
+        (mode,) = rng.choices(list(DRIVERS), _MODE_ODDS)
+        workers, delay = rng.choice([1, 2, 2, 3, 3, 4]), rng.choice([0.001, 0.02, 0.08])
+        steps, seconds = _steps(rng, mode), rng.choice([0.3, 1.2])
+        usual = Script(0, steps, seconds / steps)
+        span = seconds + 3 * delay * min(steps, 8) + 14 * delay
+        scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]
+        if rng.random() < 0.15:
+            guest = replace(usual, rank=workers, starts_at=rng.uniform(0.3, 1) * span)
+            scripts.append(replace(guest, ending=rng.choice(["finish", "leave"])))
+        hosts = [script.host for script in scripts]
+        shards = rng.randint(1, 3) if mode == "tables" else 0
+        hosts += [f"shard-{index}" for index in range(shards)]
+        has_observer = mode != "tables" and rng.random() < 0.12
         return cls(
             seed=seed,
-            mode=rng.choice(MODES if seed >= 0 else ["streaming", "exact streaming"]),
+            mode=mode,
             workers=workers,
-            steps=steps,
-            step_seconds=step_seconds,
+            scripts=tuple(scripts),
+            faults=tuple(_faults(rng, hosts + [OBSERVER] * has_observer, span, delay)),
+            shards=shards,
+            blocks=rng.choice([1, 2, 4]),
             buffer_bytes=rng.choice([2 << 10, 8 << 10, 1 << 20]),
-            checkpoint_every=rng.choice([1, 60]),
+            checkpoint_every=rng.choice([span / 2 + 0.5, span / 3 if shards else 60]),
             delay=delay,
             bandwidth=rng.choice([1e5, 1e9]),
-            faults=tuple(faults),
-            master_dies_for_good_at=rng.uniform(0, span) if rng.random() < 0.04 else None,
+            observer_starts_at=rng.uniform(0, span) if has_observer else None,
         )
+
+
+def _steps(rng, mode):
+    """Averaging's rounds have 20 steps by default, and gradient sharing warms up for 30."""
+    if mode == "averaging":
+        return rng.randint(21, MOST_STEPS)
+    return 36 if mode == "sharing" and rng.random() < 0.05 else rng.randint(3, 7)
+
+
+def _varied(rng, script):
+    """Honest workers differ: in their data, their speed, and how long they stay."""
+    fewer = rng.randint(1, script.steps)
+    return rng.choices(
+        [
+            script,
+            replace(script, steps=fewer),
+            replace(script, steps=fewer, ending="leave"),
+            replace(script, step_seconds=3 * script.step_seconds),
+            replace(script, step_size=rng.choice([0.25, 2.0])),
+            replace(script, steps=rng.randint(0, 1), step_size=0.0) if script.rank else script,
+        ],
+        [12, 1, 2, 1, 2, 2],
+    )[0]
+
+
+def _faults(rng, hosts, span, delay):
+    def length():
+        return rng.choice([0.1, 0.9, 1.5, 2.5]) * FAILURE_TIMEOUT * rng.uniform(0.7, 1.3)
+
+    at = 0.0
+    for _ in range(rng.randint(1, 5)):
+        at += rng.uniform(0, span / 2) + rng.choice([0, 0, FAILURE_TIMEOUT * rng.random()])
+        (kind,) = rng.choices(list(_FAULT_ODDS), _FAULT_ODDS.values())
+        host = EVERYONE if kind in _JOB_FAULTS else rng.choice([MASTER, rng.choice(hosts)])
+        is_restart = kind in ("kill", "lost disk", *_JOB_FAULTS)
+        yield Fault(at, kind, host, length() / (3 if is_restart else 1))
+        if is_restart and host == MASTER and rng.random() < 0.6:
+            # A worker that misses the recovery, perhaps with the most advanced copy.
+            yield Fault(at + delay * rng.random(), "partition", rng.choice(hosts), length())
+    if rng.random() < 0.03:
+        yield Fault(rng.uniform(0, span), "death", MASTER, 0)

@@ -1,36 +1,36 @@
+import itertools
+import re
 from collections import Counter
 
 import pytest
 
-from tests.simulation.checks import Violation, simulate
 from tests.simulation.planted import BUGS
-from tests.simulation.scenario import Fault, Scenario
+from tests.simulation.scenario import Fault, Scenario, Script
+from tests.simulation.simulate import Violation, simulate
 
-SEEDS_IN_A_BATCH = 100
+SEEDS_IN_A_BATCH = 150
+SEEDS_FOR_A_BUG = 100
+"""At most. The first few of those that are likely to show it usually do."""
 
 
-@pytest.mark.parametrize("batch", range(-1, 3))
+@pytest.mark.parametrize("batch", range(2))
 def test_the_guarantees_hold(batch):
-    faults, confirmed = Counter(), 0
+    events = Counter()
     for seed in range(batch * SEEDS_IN_A_BATCH, (batch + 1) * SEEDS_IN_A_BATCH):
-        world = simulate(seed)
-        faults += world.network.counters
-        faults["recoveries"] += world.recoveries
-        confirmed += bool(world.summary and world.summary["identical"])
-    assert confirmed > 0.9 * SEEDS_IN_A_BATCH
-    for name in ("kills", "freezes", "partitions", "packets_lost", "packets_held", "recoveries"):
-        assert faults[name], f"no seed had any {name}"
-
-
-@pytest.mark.parametrize("seed", [1012, 1333])
-def test_a_job_that_lost_all_its_updates_fails(seed):
-    assert simulate(seed).summary["outcome"] == "failed"
+        events += simulate(seed).events
+    assert events["confirmed by checksums"] > 0.9 * events["finished"] > 0.7 * SEEDS_IN_A_BATCH
+    for name in (
+        *("kill", "kill of the master", "power cut", "freeze", "partition", "packets lost"),
+        *("packets held", "left", "guest stayed to its end", "observed to the end"),
+    ):
+        assert events[name], f"no seed had any {name!r}"
 
 
 def test_a_successor_that_reaches_the_door_with_its_dead_predecessor_gets_the_rank():
-    restart = Fault(at=0.019, kind="kill", rank=2, lasts=0.07)
-    world = simulate(Scenario(5893, "lossless", 4, 4, 0.2, 2048, 1, 0.001, 1e9, (restart,)))
-    assert [life.steps for life in world.lives if life.rank == 2] == [0, 4]
+    scripts = tuple(Script(rank, steps=4, step_seconds=0.2) for rank in range(4))
+    restart = Fault(at=0.019, kind="kill", host="worker-2", lasts=0.07)
+    world = simulate(Scenario(5893, "exact sharing", 4, scripts, (restart,)))
+    assert [len(life.iterations) for life in world.lives_of("worker-2")] == [0, 4]
 
 
 def test_a_seed_replays_exactly():
@@ -39,8 +39,15 @@ def test_a_seed_replays_exactly():
     assert first.summary == second.summary
 
 
-@pytest.mark.parametrize("bug", BUGS)
-def test_a_planted_bug_is_caught(bug):
-    with BUGS[bug](), pytest.raises(Violation, match="--replay"):
-        for seed in range(300):
-            simulate(seed)
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name):
+    bug, symptoms = BUGS[name], []
+    with bug.plant():
+        for seed in itertools.islice(bug.likely_seeds(), SEEDS_FOR_A_BUG):
+            try:
+                simulate(seed)
+            except Violation as violation:
+                if re.search(bug.symptom, str(violation)):
+                    return
+                symptoms.append(str(violation))
+    pytest.fail(f"no seed showed {bug.symptom!r}, only {symptoms}")

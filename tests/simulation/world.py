@@ -1,55 +1,51 @@
-"""The real nodes, a launcher that restarts them, and the scenario's faults, on virtual time.
-
-Each process of a worker is a *life*, and adds 1 to a cell of its own for each of its steps. The
-final model therefore tells how often every single update was applied.
-"""
+"""The real nodes, a launcher that restarts them, and the scenario's faults, on virtual time."""
 
 import asyncio
 import contextlib
-import itertools
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from unittest import mock
+from functools import partial
 
-import numpy as np
-
-from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, REJOIN_TIMEOUT
-from voidps import ModelParameterServer, NodeRole, VoidConfiguration, VoidError, VoidParameterServer
+from tests.simulation.machines import Disk, Process
+from tests.simulation.scenario import DRIVERS, EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
+from voidps import NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
-from voidps.node.concurrency import Background
-from voidps.replica.log.protocol import Append, entry_size
-from voidps.streaming import fragments
 from voidps.testing import MemoryNetwork
 
-SPARE_LIVES = 6
+now = lambda: asyncio.get_running_loop().time()  # noqa: E731
 
 
 @dataclass(eq=False)
 class Life:
-    number: int
-    rank: int
-    cells: np.ndarray
-    steps: int = 0
-    final: np.ndarray | None = None
-    error: VoidError | None = None
+    """One process on a host, from its start to its end."""
+
+    host: str
+    began_at: float
     ended_at: float | None = None
-    was_killed: bool = False
-    missed_a_recovery: bool = False
-    reported_lost: int = 0
-    task: asyncio.Task = field(init=False)
-    server: ModelParameterServer | None = None
+    error: VoidError | None = None
+    process: Process = field(init=False)
+
+    @property
+    def was_killed(self):
+        return self.process.was_killed
+
+    @property
+    def is_running(self):
+        return self.ended_at is None
 
 
 class World:
-    def __init__(self, scenario, output):
+    """Subclasses say what runs on each host but the master's, and what must hold in the end."""
+
+    def __init__(self, scenario, folder):
         self.scenario = scenario
-        self.network = MemoryNetwork(
-            scenario.seed, scenario.delay, scenario.delay / 2, scenario.bandwidth
-        )
+        self.random = random.Random(scenario.seed)
+        delay = scenario.delay
+        self.network = MemoryNetwork(scenario.seed, delay, delay / 2, scenario.bandwidth)
         self.config = VoidConfiguration(
             workers=scenario.workers,
-            output=output,
+            shards=scenario.shards,
             drivers=DRIVERS[scenario.mode],
             failure_timeout=FAILURE_TIMEOUT,
             connect_timeout=REJOIN_TIMEOUT,
@@ -57,219 +53,192 @@ class World:
             checkpoint_every=scenario.checkpoint_every,
             buffer_bytes=scenario.buffer_bytes,
         )
+        self.programs = {MASTER: self._serve}
         self.lives = []
         self.summary = None
-        self.peaks = Counter()
-        self.recoveries = 0
+        self.events = Counter()
+        """What really happened, which proves that the faults fired."""
+        self.impairments = defaultdict(list)
+        """By host, when its link was cut off, frozen or slow."""
         self.master_died_at = None
-        self._random = random.Random(scenario.seed)
-        self._master = self._master_task = None
-        self._current = {}
-        self._exits = {}
-        self._news = asyncio.Event()
-        self._impaired = Counter()
-        self._down = set()
+        self._folder = folder
+        self._disks = {}
+        self._latest = {}
+        self._down = {}
+        self._untold = {}
+        self._helpers = []
+        self._changed = asyncio.Event()
+
+    def starts_at(self, host):
+        return next((s.starts_at for s in self.scenario.scripts if s.host == host), 0.0)
+
+    def is_needed(self, host):
+        """Whether the job waits for it, as it does not for a guest or an observer."""
+        return host == MASTER or host in [
+            s.host for s in self.scenario.scripts[: self.config.workers]
+        ]
+
+    def prepare_master(self, master, life): ...
+
+    def lives_of(self, host):
+        return [life for life in self.lives if life.host == host]
+
+    def disk(self, host):
+        return self._disks.setdefault(host, Disk(self._folder / host))
+
+    def node_settings(self, host, rank=None):
+        config = self.config.replace(output=self.disk(host).folder, rank=rank)
+        return {"config": config, "transport": self.network.transport(host)}
 
     async def run(self):
-        offload = Background.offload
-
-        async def slow_offload(background, *call):
-            """Threads and disks take time, and other things happen meanwhile."""
-            if self._random.random() < 0.3:
-                await asyncio.sleep(self._random.uniform(0, 0.05))
-            return await offload(background, *call)
-
-        # Even this small a model is to have more than one fragment.
-        with (
-            mock.patch.object(Background, "offload", slow_offload),
-            mock.patch.object(fragments, "_LEAST_BLOCKS", 1),
-        ):
-            await self._run()
-
-    async def _run(self):
-        self._start_master(resume=False)
-        for rank in range(self.scenario.workers):
-            self._start_worker(rank)
-        helpers = [asyncio.create_task(self._inflict(fault)) for fault in self.scenario.faults]
-        helpers += [asyncio.create_task(job()) for job in (self._launcher, self._watch, self._doom)]
+        for host in self.programs:
+            self._meanwhile(self._start_in_time(host))
+        for fault in self.scenario.faults:
+            self._meanwhile(self._inflict(fault))
         try:
             while not self._is_over():
-                for task in (*helpers, self._master_task, *(life.task for life in self.lives)):
-                    if task.done() and not task.cancelled():
+                await self._changed.wait()
+                self._changed.clear()
+                for task in (*self._helpers, *(x.process.task for x in self._latest.values())):
+                    if task.done() and not task.cancelled() and not task.cancelling():
                         task.result()
-                await asyncio.sleep(0.5)
-            for life in self.lives:
-                if not life.task.cancelled():
-                    life.task.result()
         finally:
-            tasks = [*helpers, self._master_task, *(life.task for life in self.lives)]
-            for task in tasks:
+            for task in self._helpers:
                 task.cancel()
-            await asyncio.wait(tasks)
+            self._kill([life for life in self.lives if life.is_running])
+            tasks = [*self._helpers, *(life.process.task for life in self.lives)]
+            await asyncio.gather(*tasks, return_exceptions=True)
+        self.events["writes refused"] += sum(d.refused_writes for d in self._disks.values())
+        self.events["packets lost"] += self.network.counters["packets_lost"]
+        self.events["packets held"] += self.network.counters["packets_held"]
 
     def _is_over(self):
         master_is_done = self.summary is not None or self.master_died_at is not None
-        workers_are_done = all(life.task.done() for life in self.lives)
-        return master_is_done and workers_are_done and self._down <= {None}
+        running = [life for life in self.lives if life.is_running and self.is_in_job(life)]
+        return master_is_done and not running and not any(map(self.is_needed, self._down))
 
-    # The nodes
+    def is_in_job(self, life):
+        return self.is_needed(life.host)
 
-    def _start_master(self, resume):
-        transport = self.network.transport("master")
-        self._master = master = VoidParameterServer(
-            self.config, NodeRole.MASTER, transport=transport, resume=resume, supervised=True
-        )
-        self.recoveries += resume
+    def _meanwhile(self, work):
+        self._helpers.append(task := asyncio.create_task(work))
+        task.add_done_callback(lambda _: self._changed.set())
+        return task
 
-        async def serve():
-            async with master:
-                self.summary = await master.finish()
+    # Processes
 
-        self._master_task = asyncio.create_task(serve())
+    def new_life(self, host):
+        return Life(host, now())
 
-    def _start_worker(self, rank):
-        shape = (self.scenario.workers + SPARE_LIVES, self.scenario.steps)
-        life = self._current[rank] = Life(len(self.lives), rank, np.zeros(shape, np.float32))
+    async def _start_in_time(self, host):
+        await asyncio.sleep(self.starts_at(host))
+        self._start(host)
+
+    def _start(self, host):
+        life = self._latest[host] = self.new_life(host)
         self.lives.append(life)
-        life.task = asyncio.create_task(self._work(life))
+        life.process = Process(partial(self._live, life), self.disk(host))
+        life.process.task.add_done_callback(lambda _: self._changed.set())
+        if host == MASTER:
+            self._meanwhile(self._tell_exits(life, dict(self._untold)))
 
-    async def _work(self, life):
-        # The ballast makes a dense update larger than the smallest budget.
-        params = {"cells": life.cells, "ballast": np.zeros(400, np.float32)}
-        transport = self.network.transport(f"worker-{life.rank}")
-        server = life.server = ModelParameterServer(
-            self.config.replace(rank=life.rank), params, transport=transport
-        )
+    async def _live(self, life):
         try:
-            async with server:
-                is_synced = True
-                while server.start_position[0] + life.steps < self.scenario.steps:
-                    if server.should_stop:
-                        break
-                    await asyncio.sleep(self.scenario.step_seconds * self._random.uniform(0.2, 1.8))
-                    life.cells[life.number, life.steps] += 1
-                    params["ballast"] += self.scenario.mode != "threshold"
-                    life.steps += 1
-                    self._measure_worker(server.driver.log_role.worker)
-                    is_synced = await self._sync(server)
-                # Residuals are averaged at the end, so the sum is exact only if there are none.
-                while self.scenario.mode == "threshold" and (
-                    server.driver.log_role.worker.work.unshared_steps or not is_synced
-                ):
-                    await asyncio.sleep(self.scenario.step_seconds)
-                    await server.sync()
-                    is_synced = True
-                    if server.should_stop:
-                        break
-                await server.finish()
-                life.final, life.reported_lost = life.cells.copy(), server.stats["updates_lost"]
+            await self.programs[life.host](life)
         except VoidError as error:
-            life.error = error
-        life.ended_at = asyncio.get_running_loop().time()
-        self._exits[life.rank] = 0 if life.error is None else 1
-        self._news.set()
+            life.error = None if life.was_killed else error
+        if not life.was_killed:
+            life.ended_at = now()
+            self.exited(life)
 
-    async def _sync(self, server):
-        """Now and then the caller loses patience, perhaps before its step has been looked at."""
-        patience = self._random.choice([None] * 7 + [self.scenario.delay])
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if self.scenario.mode == "averaging" else patience):
-                await server.sync()
-            return True
-        return False
+    def exited(self, life):
+        for script in self.scenario.scripts[: self.config.workers]:
+            if script.host == life.host:
+                self._untold[script.rank] = code = int(life.error is not None)
+                self._meanwhile(self._tell_exits(self._latest[MASTER], {script.rank: code}))
 
-    async def _launcher(self):
-        """Tells every master which scripts have exited."""
-        for number in itertools.count():
-            transport = self.network.transport(f"launcher-{number}")
+    async def _serve(self, life):
+        resume = len(self.lives_of(MASTER)) > 1
+        settings = self.node_settings(MASTER)
+        master = VoidParameterServer(
+            role=NodeRole.MASTER, resume=resume, supervised=True, **settings
+        )
+        self.prepare_master(master, life)
+        async with master:
+            self.summary = await master.finish()
+
+    async def _tell_exits(self, master, exits):
+        """As a launcher tells every master."""
+        await asyncio.sleep(6 * self.scenario.delay + 0.2)
+        while exits and master.is_running:
             with contextlib.suppress(VoidError):
-                async with JobControl(self.config, transport=transport) as job:
-                    told = set()
-                    while True:
-                        self._news.clear()
-                        for rank in sorted(self._exits.keys() - told):
-                            await job.script_exited(rank, self._exits[rank])
-                            told.add(rank)
-                        with contextlib.suppress(TimeoutError):
-                            await asyncio.wait_for(self._news.wait(), FAILURE_TIMEOUT)
-                        await job.status()
-            await asyncio.sleep(0.1)
+                async with JobControl(self.config, transport=self.network.transport()) as job:
+                    for rank in list(exits) if master.is_running else ():
+                        await job.script_exited(rank, exits[rank])
+                        del exits[rank]
 
-    # The faults
+    # Faults
 
     async def _inflict(self, fault):
         await asyncio.sleep(fault.at)
-        network, host = self.network, "master" if fault.rank is None else f"worker-{fault.rank}"
-        if fault.kind == "kill":
-            await self._kill_and_restart(host, fault)
+        network, host = self.network, fault.host
+        if fault.kind in ("kill", "power cut"):
+            self.restart(fault)
+        elif fault.kind == "death" and self.summary is None:
+            self.master_died_at = now()
+            self.events["master gone for good"] += 1
+            self._kill([self._latest[MASTER]])
         elif fault.kind == "cut":
+            self.events["cut"] += 1
             network.cut(host)
-        else:
-            begin, end = (network.partition, network.heal)
-            if fault.kind == "freeze":
-                begin, end = (network.freeze, network.thaw)
-            begin(host)
-            self._impaired[fault.rank] += 1
-            await asyncio.sleep(fault.lasts)
-            self._impaired[fault.rank] -= 1
-            end(host)
+        elif fault.kind == "full disk":
+            await self._for_a_while(fault, *(partial(self._fill, is_full=x) for x in (True, False)))
+        elif fault.kind == "partition":
+            await self._for_a_while(fault, network.partition, network.heal)
+        elif fault.kind == "freeze":
+            await self._for_a_while(fault, network.freeze, network.thaw)
 
-    async def _kill_and_restart(self, host, fault):
-        task = self._master_task if fault.rank is None else self._current[fault.rank].task
-        if task.done() or fault.rank in self._down or self.summary is not None:
-            return
-        if fault.rank is not None and self._has_the_final_model(self._current[fault.rank]):
-            return  # a launcher restarts nobody once the job has ended
-        self._down.add(fault.rank)
-        self.network.kill(host, reset=self._random.random() < 0.5)
-        task.cancel()
-        if fault.rank is not None:
-            self._current[fault.rank].was_killed = True
+    def _fill(self, host, is_full):
+        self.disk(host).is_full = is_full
+
+    async def _for_a_while(self, fault, begin, end):
+        self.events[fault.kind] += 1
+        if fault.kind != "full disk":
+            self.impairments[fault.host].append((now(), now() + fault.lasts))
+        begin(fault.host)
         await asyncio.sleep(fault.lasts)
-        await asyncio.wait([task])
-        if fault.rank is not None:
-            self._start_worker(fault.rank)
-        elif self.master_died_at is None:
-            self._start_master(resume=True)
-        self._down.discard(fault.rank)
+        end(fault.host)
 
-    def _has_the_final_model(self, life):
-        return life.server and life.server.driver.ledger.is_ended
+    def may_restart(self, life):
+        return life.is_running
 
-    async def _doom(self):
-        if (at := self.scenario.master_dies_for_good_at) is not None:
-            await asyncio.sleep(at)
-            if self.summary is None:
-                self.master_died_at = at
-                self.network.kill("master")
-                self._master_task.cancel()
+    def restart(self, fault):
+        is_whole_job = fault.host == EVERYONE
+        hosts = list(self._latest) if is_whole_job else [fault.host]
+        lives = [self._latest.get(host) for host in hosts]
+        if self.summary or self.master_died_at or None in lives:
+            return
+        if not (is_whole_job or self.may_restart(lives[0])):
+            return
+        self.events[f"{fault.kind} of the master" if hosts == [MASTER] else fault.kind] += 1
+        self._kill(lives)
+        if is_whole_job:
+            self._untold.clear()
+        for life in lives:
+            if life.host in self._down:
+                self._down[life.host].cancel()
+            self._down[life.host] = self._meanwhile(self._start_again(life, fault.lasts))
 
-    # The measurements
+    async def _start_again(self, life, seconds):
+        await asyncio.sleep(seconds)
+        await asyncio.wait([life.process.task])
+        del self._down[life.host]
+        if life.host != MASTER or self.master_died_at is None:
+            self._start(life.host)
 
-    async def _watch(self):
-        while True:
-            await asyncio.sleep(0.1)
-            leader = self._leader()
-            if leader is not None and leader.term is not None:
-                self._note("log", leader.term.feeds.log.nbytes)
-            elif self.recoveries:
-                for life in self._current.values():
-                    life.missed_a_recovery |= bool(
-                        self._impaired[life.rank] or self._impaired[None]
-                    )
-
-    def _leader(self):
-        with contextlib.suppress(VoidError):
-            return (
-                None
-                if self._master_task.done()
-                else self._master.provider.drivers[0].log_role.leader
-            )
-
-    def _measure_worker(self, worker):
-        entries = [item.entry for item in worker.reader.inbox.items if isinstance(item, Append)]
-        self._note("inbox", sum(map(entry_size, entries)))
-        self._note("retained", worker.outbox.retained_bytes)
-
-    def _note(self, queue, size):
-        self.peaks[queue] = max(self.peaks[queue], size)
+    def _kill(self, lives):
+        for life in lives:
+            if life.is_running:
+                life.ended_at = now()
+                self.network.kill(life.host, reset=self.random.random() < 0.5)
+                life.process.kill()

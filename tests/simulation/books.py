@@ -1,0 +1,129 @@
+"""Double-entry books on the masters' drivers: what was taken from whom, and what became of it.
+
+Each entry of the log gets a `Page`, found by the model that it leads to. So the final model names
+the history that counts, however many masters wrote entries that were lost with them.
+"""
+
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from voidps.replica import Verdict
+
+
+@dataclass(frozen=True)
+class Part:
+    """A worker's update, decoded."""
+
+    worker: str
+    update: object
+    change: np.ndarray
+
+
+@dataclass(frozen=True)
+class Page:
+    before: "Page | None" = None
+    master: object = None
+    parts: tuple[Part, ...] = ()
+    """What the entry stands for."""
+    is_merged: bool = False
+    live_workers: int = 0
+    gain: np.ndarray | None = None
+    """By how much the model, together with what the master still owes it, has moved."""
+    owed_before: np.ndarray | float = 0.0
+    owed: np.ndarray | float = 0.0
+
+    def history(self):
+        pages, page = [], self
+        while page.before is not None:
+            pages.append(page)
+            page = page.before
+        return pages[::-1]
+
+
+@dataclass
+class Books:
+    first_model: np.ndarray
+    pages: list[Page] = field(default_factory=list)
+    dropped: Counter = field(default_factory=Counter)
+    forgeries: list[str] = field(default_factory=list)
+
+    def __post_init__(self):
+        self._by_model = {(0, self.first_model.tobytes()): Page()}
+
+    def page_of(self, updates, model):
+        return self._by_model.get((updates, model.tobytes()))
+
+    def enter(self, updates, model, page):
+        self._by_model[updates, model.tobytes()] = page
+        self.pages.append(page)
+
+
+class Bookkeeper:
+    """Listens in on one master's driver, through the hooks that every algorithm has."""
+
+    def __init__(self, books, driver, master):
+        self._books, self._driver, self._master = books, driver, master
+        self._held = defaultdict(deque)
+        self._parts, self._is_merged = (), False
+        self._owed = self._reservoir = None
+        self._gather, self._publish, self._fold = driver.gather, driver.publish, driver.fold
+        driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
+
+    def gather(self, update, giver, shared, now):
+        self._open()
+        part = Part(giver.worker, update, self._decode(update))
+        verdict = self._gather(update, giver, shared, now)
+        if verdict is Verdict.HOLD:
+            self._held[giver.worker].append(part)
+        elif verdict is Verdict.LOG:
+            self._parts, self._is_merged = (part,), False
+        else:
+            self._books.dropped[giver.worker] += 1
+        return verdict
+
+    def publish(self, shared, ledger, now, last):
+        self._open()
+        if (update := self._publish(shared, ledger, now, last)) is not None:
+            parts = [
+                held.popleft()
+                for worker, held in self._held.items()
+                for _ in range(len(held) - self._driver.still_held(worker))
+            ]
+            self._parts, self._is_merged = tuple(parts), True
+        return update
+
+    def fold(self, update, shared, local, workers):
+        model, updates = shared.weights["w"], self._driver.ledger.updates
+        before, model_before = self._books.page_of(updates - 1, model), model.copy()
+        self._fold(update, shared, local, workers)
+        if before is None:
+            self._books.forgeries.append(f"update {updates} follows a model that was never logged")
+            return
+        owed, reservoir = self._debts()
+        gain = model - model_before + owed - self._owed
+        if reservoir.any():  # it is dropped at the end, and holds nobody's own progress
+            gain += reservoir - self._reservoir
+        page = Page(
+            before, self._master, self._parts, self._is_merged, workers, gain, self._owed, owed
+        )
+        self._books.enter(updates, model, page)
+        self._parts, self._owed, self._reservoir = (), owed, reservoir
+
+    def _open(self):
+        if self._owed is None:
+            self._owed, self._reservoir = self._debts()
+
+    def _debts(self):
+        """What a streaming master has merged, and not published yet."""
+        zeros, merger = np.zeros_like(self._books.first_model), vars(self._driver).get("_merger")
+        held = (merger.owed, merger.reservoir) if merger else ({}, {})
+        return [zeros + arrays.get("w", 0) for arrays in held]
+
+    def _decode(self, update):
+        change = np.zeros_like(self._books.first_model)
+        if hasattr(update, "changes"):
+            return change + update.changes.get("w", 0)
+        self._driver.add(update, {"w": change}, 1.0)
+        return change

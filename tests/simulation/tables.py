@@ -1,0 +1,129 @@
+"""A job whose table lies on shards. Each request marks a row of its own, in every column."""
+
+import asyncio
+import contextlib
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from tests.simulation.checks import check_no_wait_outlasts_its_timeout
+from tests.simulation.scenario import EVERYONE, MASTER, Fault
+from tests.simulation.world import World, now
+from voidps import (
+    BaseTrainer,
+    DotAggregation,
+    NodeRole,
+    PeerLostError,
+    TrainingMessage,
+    VoidParameterServer,
+)
+
+ROWS, COLUMNS = 256, 5
+
+
+@dataclass(frozen=True)
+class Mark(TrainingMessage):
+    row: int
+
+
+class Marker(BaseTrainer):
+    target_message_class = Mark
+
+    async def init(self, context):
+        await super().init(context)
+        mine = context.my_slice(COLUMNS)
+        self.marks = context.storage.add("marks", np.zeros((ROWS, mine.stop - mine.start), "u1"))
+
+    async def pick_training(self, mark):
+        self.contribute(mark, DotAggregation, np.ones(1))
+
+    async def aggregation_finished(self, dot):
+        self.marks[dot.message.row] += 1
+        await self.finish_training(dot.message, None)
+
+
+@dataclass
+class Request:
+    asked_at: float
+    answered_at: float = math.inf
+
+
+class Tables(World):
+    def __init__(self, scenario, folder):
+        super().__init__(scenario, folder)
+        self.requests = []
+        self.programs |= {f"shard-{index}": self._hold for index in range(scenario.shards)}
+        self.programs |= {script.host: self._work for script in scenario.scripts}
+
+    def is_needed(self, host):
+        return host.startswith("shard") or super().is_needed(host)
+
+    def restart(self, fault):
+        """As under `voidps run`, a shard's death takes every node back to the checkpoint."""
+        host = EVERYONE if fault.host.startswith("shard") else fault.host
+        super().restart(Fault(fault.at, fault.kind, host, fault.lasts))
+
+    def exited(self, life):
+        has_failed = life.host == MASTER and self.summary and self.summary["outcome"] == "failed"
+        is_cut_off = isinstance(life.error, PeerLostError) and self.is_needed(life.host)
+        if (has_failed or is_cut_off) and self.master_died_at is None and self._has_had_a_fault():
+            self.summary, life.error = None, None
+            self.restart(Fault(now(), "rewind", EVERYONE, 0.5))
+        else:
+            super().exited(life)
+
+    def _has_had_a_fault(self):
+        """One that can have cost the job a shard, since the shards were started."""
+        since = self.lives_of("shard-0")[-1].began_at
+        return any(life.was_killed and life.ended_at > since for life in self.lives) or any(
+            end > since for spells in self.impairments.values() for _, end in spells
+        )
+
+    async def _hold(self, life):
+        settings = self.node_settings(life.host, int(life.host.removeprefix("shard-")))
+        async with VoidParameterServer(role=NodeRole.SHARD, **settings) as shard:
+            await shard.finish()
+
+    async def _work(self, life):
+        script = next(script for script in self.scenario.scripts if script.host == life.host)
+        settings = self.node_settings(life.host, script.rank)
+        async with VoidParameterServer(role=NodeRole.WORKER, **settings) as worker:
+            for _ in range(script.steps):
+                await asyncio.sleep(script.step_seconds * self.random.uniform(0.2, 1.8))
+                self.requests.append(request := Request(now()))
+                with contextlib.suppress(PeerLostError):
+                    await worker.request(Mark(len(self.requests) - 1))
+                    request.answered_at = now()
+            if script.ending == "finish":
+                await worker.finish()
+
+
+def checkpointed_tables(world):
+    for sealed in world.disk(MASTER).folder.glob("checkpoints/*/master.xxh3"):
+        folders = (world.disk(f"shard-{index}").folder for index in range(world.scenario.shards))
+        files = (f for x in folders for f in x.glob(f"*/{sealed.parent.name}/*.safetensors"))
+        yield np.hstack([load_file(file)["storage/marks"] for file in files])
+
+
+def check_tables(world):
+    if world.master_died_at is not None:
+        check_no_wait_outlasts_its_timeout(world)
+        return
+    for life in world.lives:
+        assert life.error is None or not world.is_needed(life.host), f"{life.host}: {life.error}"
+    assert world.summary["outcome"] == "finished", world.summary["reason"]
+    marks = load_file(world.disk(MASTER).folder / "model.safetensors")["marks"]
+    for table in (marks, *checkpointed_tables(world)):
+        assert (table == table[:, :1]).all(), "a request is in some columns only"
+    assert marks.max() == 1, "a request was trained twice, or none at all"
+    assert not marks[len(world.requests) :].any(), "a request was never made"
+    rewinds = [life.began_at for life in world.lives_of("shard-0")[1:]]
+    for begin, end in zip([0, *rewinds], [*rewinds, math.inf], strict=True):
+        asked = {n: r for n, r in enumerate(world.requests) if begin <= r.asked_at < end}
+        # A checkpoint is of one moment, so what survives it holds all that was answered before.
+        kept = (request.asked_at for number, request in asked.items() if marks[number, 0])
+        horizon = max(kept, default=begin) if end < math.inf else end
+        lost = [n for n, r in asked.items() if r.answered_at < horizon and not marks[n, 0]]
+        assert not lost, f"the requests {lost} were answered, and are not in the model"

@@ -1,0 +1,146 @@
+"""A job on the log: workers that take steps, an observer, and the books of its masters."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tests.simulation.books import Bookkeeper, Books
+from tests.simulation.scenario import MASTER, MOST_STEPS, OBSERVER, Script
+from tests.simulation.steps import BLOCK, ROWS
+from tests.simulation.world import Life, World, now
+from voidps import ModelParameterServer
+from voidps.node import TrainerProvider
+from voidps.replica.log.protocol import Append, entry_size
+
+
+@dataclass(eq=False)
+class MasterLife(Life):
+    had_a_model_at: float | None = None
+
+
+@dataclass(eq=False)
+class ReaderLife(Life):
+    """A worker's, or without a script the observer's."""
+
+    script: Script | None = None
+    server: ModelParameterServer | None = None
+    has_joined: bool = False
+    id: str | None = None
+    iterations: range = range(0)
+    """Those that it has trained."""
+    inherited: np.ndarray | float = 0.0
+    """The unsent progress that it started with."""
+    impatient_syncs: int = 0
+    final: np.ndarray | None = None
+    stats: dict = field(default_factory=dict)
+
+
+def rows_of(script, iterations):
+    return [script.rank * MOST_STEPS + iteration for iteration in iterations]
+
+
+class Training(World):
+    def __init__(self, scenario, folder):
+        super().__init__(scenario, folder)
+        self.books = Books(self.new_model())
+        self.peaks = Counter()
+        self.programs |= {script.host: self._work for script in scenario.scripts}
+        if scenario.observer_starts_at is not None:
+            self.programs[OBSERVER] = self._observe
+
+    @property
+    def workers(self):
+        return [life for life in self.lives if life.host not in (MASTER, OBSERVER)]
+
+    def new_model(self):
+        return np.zeros(self.scenario.blocks * BLOCK, np.float32)
+
+    def new_life(self, host):
+        if host == MASTER:
+            return MasterLife(host, now())
+        script = next((script for script in self.scenario.scripts if script.host == host), None)
+        return ReaderLife(host, now(), script=script)
+
+    def starts_at(self, host):
+        return self.scenario.observer_starts_at if host == OBSERVER else super().starts_at(host)
+
+    def is_in_job(self, life):
+        """A guest or an observer that misses the end would only wait out its time-outs."""
+        return self.is_needed(life.host) or (life.has_joined and life.server.driver.ledger.is_ended)
+
+    def may_restart(self, life):
+        """A launcher restarts no worker once the job has ended."""
+        has_final_model = life.host != MASTER and life.server and life.server.driver.ledger.is_ended
+        return life.is_running and not has_final_model
+
+    def prepare_master(self, master, life):
+        (driver,) = TrainerProvider.from_config(master.config).drivers
+        master.set_training_driver(driver)
+        Bookkeeper(self.books, driver, life)
+        observation = driver.role_setup.observation
+        observation.model_subscribers.append(lambda: setattr(life, "had_a_model_at", now()))
+        observation.update_subscribers.append(partial(self._measure_master, driver))
+
+    async def _observe(self, life):
+        model = self.new_model()
+        settings = self.node_settings(OBSERVER)
+        life.server = ModelParameterServer(params={"w": model}, observer=True, **settings)
+        async with life.server as server:
+            life.has_joined = True
+            await server.finish()
+        life.final = model
+        self.events["observed to the end"] += 1
+
+    async def _work(self, life):
+        script, model = life.script, self.new_model()
+        settings = self.node_settings(life.host, script.rank)
+        life.server = ModelParameterServer(params={"w": model}, **settings)
+        async with life.server as server:
+            life.has_joined, life.id = True, server.driver.context.node_id
+            life.inherited = model - server.driver.shared_model.weights["w"]
+            await self._train(life, model.reshape(-1, BLOCK))
+            if script.ending == "finish":
+                await server.finish()
+                life.final = model
+        life.stats = server.stats
+        self.events["left"] += script.ending == "leave"
+        self.events["guest stayed to its end"] += not self.is_needed(life.host)
+
+    async def _train(self, life, blocks):
+        script, server = life.script, life.server
+        first = server.start_position[0]
+        life.iterations = range(first, first)
+        for iteration in range(first, script.steps):
+            if server.should_stop:
+                break
+            await asyncio.sleep(script.step_seconds * self.random.uniform(0.2, 1.8))
+            blocks += script.step_size * ROWS[rows_of(script, [iteration])]
+            life.iterations = range(first, iteration + 1)
+            self._measure_worker(server.driver.log_role.worker)
+            await self._sync(life, iteration + 1)
+
+    async def _sync(self, life, position):
+        """Now and then the caller loses patience, perhaps before its step has been looked at."""
+        if self.random.random() < 0.9 or self.scenario.driver == "averaging":
+            await life.server.sync(iteration=position)
+            return
+        life.impatient_syncs += 1
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.scenario.delay):
+                await life.server.sync(iteration=position)
+                life.impatient_syncs -= 1
+
+    def _measure_master(self, driver, _):
+        self._note("log", driver.log_role.leader.term.feeds.log.nbytes)
+
+    def _measure_worker(self, worker):
+        entries = [item.entry for item in worker.reader.inbox.items if isinstance(item, Append)]
+        self._note("inbox", sum(map(entry_size, entries)))
+        self._note("outbox", worker.outbox.retained_bytes)
+
+    def _note(self, queue, size):
+        self.peaks[queue] = max(self.peaks[queue], size)
