@@ -72,9 +72,10 @@ class Bookkeeper:
         driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
 
     def gather(self, update, giver, shared, now):
-        self._open()
         part = Part(giver.worker, update, self._decode(update))
         verdict = self._gather(update, giver, shared, now)
+        if self._owed is None:  # by now it has taken over the checkpoint's, if it ever does
+            self._owed, self._reservoir = self._debts()
         if verdict is Verdict.HOLD:
             self._held[giver.worker].append(part)
         elif verdict is Verdict.LOG:
@@ -84,7 +85,6 @@ class Bookkeeper:
         return verdict
 
     def publish(self, shared, ledger, now, last):
-        self._open()
         if (update := self._publish(shared, ledger, now, last)) is not None:
             parts = [
                 held.popleft()
@@ -102,6 +102,8 @@ class Bookkeeper:
             self._books.forgeries.append(f"update {updates} follows a model that was never logged")
             return
         owed, reservoir = self._debts()
+        if self._owed is None:  # it was given nothing, so it can only have paid an old debt
+            self._owed, self._reservoir = model - model_before + owed, reservoir
         gain = model - model_before + owed - self._owed
         if reservoir.any():  # it is dropped at the end, and holds nobody's own progress
             gain += reservoir - self._reservoir
@@ -110,10 +112,6 @@ class Bookkeeper:
         )
         self._books.enter(updates, model, page)
         self._parts, self._owed, self._reservoir = (), owed, reservoir
-
-    def _open(self):
-        if self._owed is None:
-            self._owed, self._reservoir = self._debts()
 
     def _debts(self):
         """What a streaming master has merged, and not published yet."""

@@ -43,9 +43,7 @@ def after(owner, name, spoil):
     return mock.patch.object(owner, name, lambda self, *args: spoil(self, method(self, *args)))
 
 
-@bug(
-    "not in the log once", lambda job: job.mode == "exact sharing" and job.has("freeze", lasting=3)
-)
+@bug("echoed", lambda job: job.mode == "exact sharing" and job.has("freeze", lasting=3), seed=529)
 def no_deduplication():
     return mock.patch.object(Sequencer, "is_repeat", lambda *_: False)
 
