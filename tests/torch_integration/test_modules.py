@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_model
 from torch import nn, optim
+from torch.nn.utils.parametrizations import spectral_norm
 
 from tests.torch_integration.jobs import (
     DRIVERS,
@@ -17,7 +18,9 @@ from tests.torch_integration.jobs import (
     weights,
 )
 from voidps import HandshakeError
+from voidps.replica.model.buffers import BufferMean
 from voidps.torch import DistributedOptimizer
+from voidps.torch.device.model import ModuleModel
 from voidps.torch.tensors import ModuleArrays
 
 
@@ -86,6 +89,34 @@ def test_other_precisions_learn(tmp_path, device, dtype):
     load_model(loaded, job.saved)
     assert_same([weights(first), weights(second)], [weights(loaded)] * 2)
     assert regression_loss(loaded.float(), 99) < 0.2 * regression_loss(network(), 99)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_layers_buffers_come_from_one_worker(tmp_path, device, driver):
+    def work(config):
+        model = network().to(device)
+        for name in ("queue", "pointer", "only_one_writes"):
+            model.register_buffer(name, torch.zeros(1, device=device))
+        with DistributedOptimizer(optim.SGD(model.parameters(), 0.01), model, config) as optimizer:
+            train(model, optimizer, 4)
+            for buffer in (model.queue, model.pointer):
+                buffer.fill_(1 + config.rank)
+            model.only_one_writes.fill_(config.rank)
+            optimizer.finish()
+        return [buffer.item() for buffer in model.buffers()]
+
+    with Job(tmp_path, 2, DRIVERS[driver]) as job:
+        assert job.run(work) in ([[1, 1, 0]] * 2, [[2, 2, 1]] * 2)
+
+
+def test_only_known_statistics_are_averaged():
+    model = nn.Sequential(nn.BatchNorm1d(2), spectral_norm(nn.Linear(2, 2)))
+    layout = ModuleModel(ModuleArrays(model)).layout
+    mean = BufferMean()
+    for value in (1, 2):
+        mean.add(layout, {n: np.full(1, value, s.dtype) for n, s in layout.buffers.items()})
+    averaged = {name for name, values in mean.means.items() if values[0] == 1.5}
+    assert averaged == {"0.running_mean", "0.running_var"} and len(mean.means) == 5
 
 
 def same_parameter(weight):

@@ -7,7 +7,7 @@ held as it is and only ever averaged or copied.
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,8 @@ class TensorSpec:
     is_buffer: bool = False
     aliases: tuple[str, ...] = ()
     """Further names of the same memory, as with tied weights."""
+    group: str = field(default="", compare=False)
+    """Buffers of one group come from one worker, and are never averaged. The job's layout rules."""
 
     def __post_init__(self) -> None:
         if self.dtype not in _WEIGHT_TYPES and self.dtype not in _WHOLE_TYPES:

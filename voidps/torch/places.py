@@ -16,18 +16,25 @@ class TensorPlace:
         self.name, self.owner, self.attribute = name, owner, attribute
         self.ties: list[TensorPlace] = []
         """Other places that hold this memory, or a part of it."""
-        tensor = getattr(owner, attribute)
-        self.parameter = tensor if isinstance(tensor, nn.Parameter) else None
+        self.is_parameter = isinstance(self.tensor, nn.Parameter)
 
     @property
     def tensor(self) -> Tensor:
-        """A buffer is looked up anew each time, as modules do replace theirs."""
-        if self.parameter is not None:
-            return self.parameter
-        tensor = getattr(self.owner, self.attribute, None)
+        """It is looked up anew each time, as modules do replace their tensors."""
+        held, key = self.owner._parameters, self.attribute  # faster than Module.__getattr__
+        tensor = held[key] if key in held else getattr(self.owner, key, None)
         if not isinstance(tensor, Tensor):
             raise ConfigurationError(f"{self.name!r} left the module after it was wrapped")
         return tensor
+
+    def read(self) -> Tensor:
+        """A copy on the host."""
+        return self.tensor.detach().to("cpu", copy=True)
+
+    def write(self, values: Tensor) -> None:
+        """Neither autograd nor `stamp` notices it, and a tensor of any mode allows it."""
+        with torch.inference_mode():
+            self.tensor.data.copy_(values)
 
     @property
     def with_ties(self) -> list["TensorPlace"]:
@@ -38,11 +45,14 @@ class TensorPlace:
         return self.tensor.requires_grad or any(tie.is_trained for tie in self.ties)
 
     @property
-    def writes(self) -> int | None:
-        """How often it was written to in place. Tensors from `inference_mode` keep no count."""
+    def stamp(self) -> object:
+        """It changes when the tensor is replaced or written to.
+
+        It is None for a tensor from `inference_mode`, whose writes PyTorch does not count.
+        """
         if (tensor := self.tensor).is_inference():
             return None
-        return tensor._version + sum(tie.writes or 0 for tie in self.ties)
+        return id(tensor), tensor._version, [tie.stamp for tie in self.ties]
 
 
 def places_of(module: nn.Module) -> list[TensorPlace]:

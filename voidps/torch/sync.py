@@ -5,6 +5,7 @@ its optimizer's steps, and then `finish` and `close`.
 """
 
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,12 +18,20 @@ from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.replica import Array
+from voidps.torch.anchors import Anchors
+from voidps.torch.changes.loads import Loads
 from voidps.torch.device.model import ModuleModel
 from voidps.torch.gradients import parameters_of
 from voidps.torch.solo import SoloSync
 from voidps.torch.state import adopt_state, pack_state, unpack_state
-from voidps.torch.tensors import ModuleArrays, as_tensor, overwrite, require_held, require_kinds
+from voidps.torch.tensors import ModuleArrays, as_tensor, require_held, require_kinds
 from voidps.transport import Transport
+
+_LOADED = (
+    "load_state_dict changed {!r} in the middle of the run, which would set every worker's model "
+    "back, so it has been undone. Load a checkpoint before wrapping, and the best weights after "
+    "finish(); freeze a layer that is only ever loaded into"
+)
 
 _joined: "weakref.WeakSet[ModuleSync]" = weakref.WeakSet()
 _joined_lock = threading.Lock()
@@ -59,14 +68,20 @@ class ModuleSync:
         """A peer's optimizer state for the parameters that this optimizer does not hold yet."""
         self._finished = self._closed = self._is_checked = self._shows_shared = False
         self.admit(parameters_of(optimizer))
+        places = self._arrays.places.values()
         with ExitStack() as on_failure:
             self._claim_place()
             on_failure.callback(self._give_up_place)
+            self._anchors = Anchors(optimizer, {e.tensor for p in places for e in p.with_ties})
+            on_failure.callback(self._anchors.close)
+            self._loads = Loads(module, places)
+            on_failure.callback(self._loads.close)
             self.server = ModelParameterServer(
                 config, self._local, resume=resume, transport=transport
             )
             on_failure.callback(self.server.shutdown)
-            self._launch()
+            with self._anchors.following():
+                self._launch()
             on_failure.pop_all()
 
     def admit(self, parameters: Collection[Tensor]) -> None:
@@ -89,14 +104,14 @@ class ModuleSync:
             yield
             return
         shared = self.server.snapshot()
-        own = self._arrays.swap({name: as_tensor(shared.pop(name)) for name in self._arrays.places})
-        self._shows_shared = True
-        try:
-            yield
-        finally:
-            self._shows_shared = False
-            for name, values in own.items():
-                overwrite(self._arrays.places[name].tensor, values)
+        with ExitStack() as restore:
+            for name, place in self._arrays.places.items():
+                restore.callback(place.write, place.read())
+                place.write(as_tensor(shared.pop(name)))
+            self._shows_shared = True
+            restore.callback(setattr, self, "_shows_shared", False)
+            with self._loads.ignored():
+                yield
 
     def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
         self._exchange(self.server.sync, samples, iteration, epoch)
@@ -111,6 +126,7 @@ class ModuleSync:
 
     def finish(self, stop: bool) -> None:
         if not self._finished:
+            self._undo_last_load()
             self._exchange(self.server.finish, stop)
             self._finished = True
 
@@ -120,11 +136,14 @@ class ModuleSync:
             return
         self._closed = True
         self._give_up_place()
+        self._anchors.close()
+        self._loads.close()
         try:
             if error is not None:
                 self.server.__exit__(type(error), error, error.__traceback__)
             # Whatever the caller has loaded into the module since finish() is the caller's own.
             elif not self._finished:
+                self._undo_last_load()
                 self._exchange(self.server.shutdown)
         finally:
             self.server.shutdown()  # also if the module cannot be read
@@ -150,7 +169,8 @@ class ModuleSync:
             self._check_module()
         self._is_checked = False
         self._local.look()
-        call(*arguments)
+        with self._anchors.following():
+            call(*arguments)
 
     def _check_module(self) -> None:
         if self._shows_shared:
@@ -158,6 +178,13 @@ class ModuleSync:
                 "the module holds the shared model: leave the block of shared_model() first"
             )
         self._arrays.require_unchanged()
+        if name := self._loads.undo():
+            raise ConfigurationError(_LOADED.format(name))
+
+    def _undo_last_load(self) -> None:
+        """At the end, an error would cost the progress that is yet to be handed in."""
+        if name := self._loads.undo():
+            warnings.warn(_LOADED.format(name), RuntimeWarning, stacklevel=4)
 
     def _claim_place(self) -> None:
         with _joined_lock:

@@ -4,7 +4,7 @@ A CPU tensor and its array are the same memory. A tensor on another device has a
 which `stage` fills and `write_back` copies to the device.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ from voidps.replica import Array
 from voidps.torch.changes.frozen import FrozenTensors
 from voidps.torch.changes.structure import Structure
 from voidps.torch.places import TensorPlace, places_of
+
+_STATISTICS = ("running_mean", "running_var")
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -54,38 +56,32 @@ def needs_staging(tensor: Tensor) -> bool:
     return not tensor.is_cpu
 
 
-def overwrite(tensor: Tensor, values: Tensor) -> None:
-    """Neither autograd nor `TensorPlace.writes` notices it, and any tensor allows it."""
-    with torch.inference_mode():
-        tensor.data.copy_(values)
-
-
 class _Slot:
     """A shared place, and its array."""
 
     def __init__(self, place: TensorPlace) -> None:
         self.place = place
         self.staging: Tensor | None = None
-        self._form: object = None
-        self._first_writes = place.writes
-        self.staged_version: tuple[int, int | None] | None = None
+        self._form: tuple[object, torch.Size, torch.dtype] | None = None
+        self._first_stamp = place.stamp
+        self.staged_version: object = None
 
     def may_change(self) -> bool:
         """Whether it is trained, or has been written to, as a moving average of weights is."""
         place = self.place
-        return place.is_trained or self._first_writes is None or place.writes != self._first_writes
+        return place.is_trained or self._first_stamp is None or place.stamp != self._first_stamp
 
     @property
     def is_stale(self) -> bool:
         """Whether the tensor has been written to, or replaced, since it was last staged."""
-        writes = self.place.writes
-        return writes is None or self.staged_version != (self.place.tensor.data_ptr(), writes)
+        stamp = self.place.stamp
+        return stamp is None or self.staged_version != (self.place.tensor.data_ptr(), stamp)
 
     def stage(self) -> None:
         if self.staging is not None:
             tensor = self.place.tensor
-            overwrite(self.staging, tensor)
-            self.staged_version = (tensor.data_ptr(), self.place.writes)
+            self.staging.copy_(tensor.detach())
+            self.staged_version = (tensor.data_ptr(), self.place.stamp)
 
     def rebind(self) -> Array | None:
         """The tensor's array, if it is not the one that was last returned."""
@@ -95,11 +91,18 @@ class _Slot:
         form = (memory, tensor.shape, tensor.dtype)
         if form == self._form:
             return None
+        if self._form and form[1:] != self._form[1:]:
+            raise ConfigurationError(
+                f"{self.place.name!r} was {self._form[2]} {tuple(self._form[1])} when the module "
+                f"was wrapped, and is now {tensor.dtype} {tuple(tensor.shape)}. Change it before "
+                "wrapping, or call finish() and wrap the module again"
+            )
         self._form, self.staging = form, None
         if staged:
-            self.staging = torch.empty(
-                tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
-            )
+            with torch.inference_mode(False):  # the node's thread writes to it too
+                self.staging = torch.empty(
+                    tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=tensor.is_cuda
+                )
             self.stage()
         try:
             return as_array(tensor if self.staging is None else self.staging)
@@ -125,8 +128,8 @@ class ModuleArrays:
         self.params: dict[str, Array] = {}
         self.off_host: dict[str, Tensor] = {}
         """The tensors that have a staging buffer, as `look` last found them."""
-        self.buffers = [name for name, place in self.places.items() if place.parameter is None]
-        self._frozen = {n: s for n, s in self._slots.items() if s.place.parameter is not None}
+        self.buffers = [name for name, place in self.places.items() if not place.is_parameter]
+        self._frozen = {n: s for n, s in self._slots.items() if s.place.is_parameter}
         self.trainable: list[str] = []
         """It only grows: a layer that is frozen again may still have progress to hand in."""
         self.look()
@@ -137,6 +140,16 @@ class ModuleArrays:
             for each in place.with_ties:
                 names.setdefault(each.tensor, each.name)
         return names
+
+    def buffer_groups(self) -> dict[str, str]:
+        """For each buffer that is no known statistic, the first such buffer of its layer."""
+        firsts: dict[nn.Module, str] = {}
+        places = (self.places[name] for name in self.buffers)
+        return {
+            place.name: firsts.setdefault(place.owner, place.name)
+            for place in places
+            if place.attribute not in _STATISTICS
+        }
 
     def require_unchanged(self) -> None:
         """Raise if the module has changed in a way that the job could not follow."""
@@ -174,18 +187,9 @@ class ModuleArrays:
     def write_back(self, names: Iterable[str]) -> None:
         for name in names:
             if (slot := self._slots[name]).staging is not None:
-                overwrite(slot.place.tensor, slot.staging)
+                slot.place.write(slot.staging)
 
     def mark_stale(self, names: Iterable[str]) -> None:
         """For tensors that have been written through `.data`."""
         for name in names:
             self._slots[name].staged_version = None
-
-    def swap(self, values: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Put `values` into the module, and give host copies of what they replace."""
-        replaced = {}
-        for name, value in values.items():
-            tensor = self.places[name].tensor
-            replaced[name] = tensor.detach().to("cpu", copy=True)
-            overwrite(tensor, value)
-        return replaced

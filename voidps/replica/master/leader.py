@@ -160,7 +160,8 @@ class Leader:
 
     def advance(self, now: float) -> None:
         """Do what has become possible. It follows every event."""
-        if self.term is None and self._phase.is_gathered and (copy := self.recovery.advance()):
+        is_recovering = self.term is None and self._phase.is_gathered
+        if is_recovering and (copy := self.recovery.advance(is_started=self._phase.is_started)):
             self._open_term(copy)
         if (term := self.term) is None:
             return

@@ -1,7 +1,9 @@
 """How a master comes by its copy.
 
 It takes the most advanced among the members' copies and its checkpoint. Only if there is none does
-it take a worker's own model, and if a model had been saved, never that of a newcomer.
+it take a worker's own model, and if a model had been saved, never that of a newcomer. A first model
+is rank 0's, as scripts often load pretrained weights only there. If training starts without rank 0,
+it is the lowest rank's.
 """
 
 from collections.abc import Mapping
@@ -38,10 +40,10 @@ class Recovery:
         layouts = (w.greeting.layout for w in self._workers.values() if self._may_give(w))
         return next(layouts, None)
 
-    def advance(self) -> Copy | None:
+    def advance(self, *, is_started: bool) -> Copy | None:
         """Call it once the members have gathered, after every event, until it gives the copy."""
         if self.source not in self._workers:
-            self.source, self._download = self._choose(), None
+            self.source, self._download = self._choose(is_started), None
             if self.source is None:
                 return self.checkpoint
             self._out.append(([self.source], SnapshotWanted()))
@@ -71,7 +73,7 @@ class Recovery:
         if self.source not in workers:
             self.source = self._download = None
 
-    def _choose(self) -> str | None:
+    def _choose(self, is_started: bool) -> str | None:
         copies: dict[str, Position] = {
             name: worker.greeting.position
             for name, worker in self._workers.items()
@@ -80,7 +82,10 @@ class Recovery:
         best = max(copies, key=copies.__getitem__, default=None)
         if self.checkpoint is not None:
             return best if best is not None and copies[best] > self.checkpoint.position else None
-        best = best or next((n for n, w in self._workers.items() if self._may_give(w)), None)
+        ranks = {n: w.peer.rank or 0 for n, w in self._workers.items() if self._may_give(w)}
+        if best is None and ranks:
+            lowest = min(ranks, key=ranks.__getitem__)
+            return lowest if is_started or ranks[lowest] == 0 else None
         if best is None and any(worker.peer.trains for worker in self._workers.values()):
             raise ConfigurationError(
                 "the run cannot be resumed: it has no sound checkpoint, and no worker that held "

@@ -1,10 +1,11 @@
-"""Buffers are statistics, not weights: fractional ones are averaged, and whole ones copied.
+"""Buffers are not trained: fractional statistics are averaged, and all others copied.
 
 A mean never leaves the range of its values, so a variance stays positive whatever the driver does.
+The buffers of a group make sense only together, so they are sent and taken in all or not at all.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -18,11 +19,14 @@ STEPS_BETWEEN_EXCHANGES = 100
 
 
 def changed(local: LocalModel, shared: SharedModel) -> Arrays:
-    return {
-        name: value.copy()
-        for name, value in local.buffers.items()
-        if not dense.same_bits(value, shared.buffers[name])
-    }
+    values = local.buffers
+    names = {name for name in values if not dense.same_bits(values[name], shared.buffers[name])}
+    return {name: values[name].copy() for name in with_their_groups(shared.layout, names)}
+
+
+def with_their_groups(layout: Layout, names: Collection[str]) -> list[str]:
+    groups = {layout.buffers[name].group for name in names} - {""}
+    return [name for name, spec in layout.buffers.items() if name in names or spec.group in groups]
 
 
 def require_finite(values: Mapping[str, Array], shared: SharedModel) -> None:
@@ -32,7 +36,7 @@ def require_finite(values: Mapping[str, Array], shared: SharedModel) -> None:
 
 def blend(layout: Layout, name: str, mean: Array, value: Array, count: int) -> None:
     """Turn `mean`, of `count - 1` values, into the mean that includes `value`."""
-    if count == 1 or not layout.buffers[name].is_fractional:
+    if count == 1 or layout.buffers[name].group or not layout.buffers[name].is_fractional:
         np.copyto(mean, value)
         return
     wide = np.complex128 if mean.dtype.kind == "c" else np.float64

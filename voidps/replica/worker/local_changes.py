@@ -1,7 +1,7 @@
 """Keeping `local = shared + own updates on their way + what is unsent` true as the terms change."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Entry, Publication, Submission
 from voidps.replica.log.protocol import Dropped
+from voidps.replica.model.buffers import with_their_groups
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
 from voidps.replica.reader.reader import CopyOwner
@@ -102,15 +103,18 @@ class LocalChanges(CopyOwner):
                     dense.subtract(name, new[name][part], old[name][part], change)
                     local[part] += change
 
-    def _untouched_buffers(self, names: Iterable[str], shared: SharedModel) -> list[str]:
+    def _untouched_buffers(self, names: Collection[str], shared: SharedModel) -> set[str]:
         """Those that hold nothing unsent, and can therefore follow the shared ones."""
         local = self.local.buffers
-        return [
+        touched = {
             name
             for name in names
-            if dense.same_bits(local[name], shared.buffers[name])
-            or dense.same_bits(local[name], self._given_buffers.get(name, shared.buffers[name]))
-        ]
+            if not dense.same_bits(local[name], shared.buffers[name])
+            and not dense.same_bits(
+                local[name], self._given_buffers.get(name, shared.buffers[name])
+            )
+        }
+        return set(names).difference(with_their_groups(shared.layout, touched))
 
     def _copy_buffers(self, names: Iterable[str], source: Mapping[str, Array]) -> None:
         for name in names:

@@ -14,22 +14,22 @@ _BYTES_AT_ONCE = 1 << 26
 
 class FrozenTensors:
     def __init__(self, places: Iterable[TensorPlace]) -> None:
-        self._writes = {
-            place: place.writes
+        self._stamps = {
+            place: place.stamp
             for place in places
-            if not place.is_trained and all(each.parameter is not None for each in place.with_ties)
+            if not place.is_trained and all(each.is_parameter for each in place.with_ties)
         }
-        self.checksums = {place.name: _checksum(place.tensor) for place in self._writes}
+        self.checksums = {place.name: _checksum(place.tensor) for place in self._stamps}
 
     def require_unchanged(self) -> None:
-        for place, writes in self._writes.items():
+        for place, stamp in self._stamps.items():
             if place.is_trained:
                 raise _changed(place, "requires a gradient now")
-            if place.writes != writes:
+            if place.stamp != stamp:
                 # Loading a checkpoint of the whole model writes the same values again.
                 if _checksum(place.tensor) != self.checksums[place.name]:
                     raise _changed(place, "has been written to since")
-                self._writes[place] = place.writes
+                self._stamps[place] = place.stamp
 
 
 def _checksum(tensor: Tensor) -> str:

@@ -2,6 +2,7 @@
 but no parameter or persistent buffer may come, go, or be tied or untied.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
@@ -15,8 +16,6 @@ from voidps.torch.places import TensorPlace, places_of
 class Structure:
     def __init__(self, module: nn.Module, places: list[TensorPlace]) -> None:
         self._module, self._places = module, places
-        flat = chain.from_iterable(place.with_ties for place in places)
-        self._parameters = [place.parameter for place in flat if place.parameter is not None]
         self._note()
 
     def require_unchanged(self) -> None:
@@ -32,6 +31,8 @@ class Structure:
 
     def _note(self) -> None:
         self._layers = list(self._module.modules())  # kept alive, so that their ids stay theirs
+        places = chain.from_iterable(place.with_ties for place in self._places)
+        self._parameters = [place.tensor for place in places if place.is_parameter]
         self._holders = _dicts(d for m in self._layers for d in (m._parameters, m._modules))
         self._buffers = _dicts(layer._buffers for layer in self._layers)
         self._noted = self._outline()
@@ -46,16 +47,18 @@ class Structure:
         )
 
     def _changes(self) -> list[str]:
-        known = {each: _held_at(each) for place in self._places for each in place.with_ties}
-        kept = {tensor for tensor in known.values() if tensor is not None}
+        flat = chain.from_iterable(place.with_ties for place in self._places)
+        known = {place.name: getattr(place.owner, place.attribute, None) for place in flat}
+        kept = set(known.values())
         places = places_of(self._module)
         found = {each.tensor: each.name for place in places for each in place.with_ties}
         names = {
-            "left the module": [place.name for place in known if known[place] not in found],
+            "left the module": [name for name, tensor in known.items() if tensor not in found],
             "came into the module": [name for tensor, name in found.items() if tensor not in kept],
         }
         if not any(names.values()):
-            retied = chain.from_iterable(_ties(self._places) ^ _ties(places))
+            before, now = _ties(self._places), _ties(places)
+            retied = chain.from_iterable((before - now) + (now - before))
             names["were tied or untied in the module"] = sorted({found[each] for each in retied})
         return [f"{which} {what}" for what, which in names.items() if which]
 
@@ -65,11 +68,5 @@ def _dicts(holders: Iterable[Any]) -> list[dict[str, Any]]:
     return [holder for holder in holders if isinstance(holder, dict)]
 
 
-def _held_at(place: TensorPlace) -> Tensor | None:
-    held = getattr(place.owner, place.attribute, None)
-    is_the_same = isinstance(held, Tensor) if place.parameter is None else held is place.parameter
-    return held if is_the_same else None
-
-
-def _ties(places: list[TensorPlace]) -> set[frozenset[Tensor]]:
-    return {frozenset(each.tensor for each in place.with_ties) for place in places}
+def _ties(places: list[TensorPlace]) -> Counter[frozenset[Tensor]]:
+    return Counter(frozenset(each.tensor for each in place.with_ties) for place in places)

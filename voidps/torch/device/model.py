@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from voidps.compression import BlockQuantiser, Span
-from voidps.replica import Array, Codec, LocalModel, Weights, dense
+from voidps.replica import Array, Codec, Layout, LocalModel, Weights, dense
 from voidps.torch.device.weights import DeviceWeights
 from voidps.torch.tensors import ModuleArrays
 
@@ -23,7 +23,11 @@ class ModuleModel(LocalModel):
 
     def __init__(self, arrays: ModuleArrays) -> None:
         super().__init__(arrays.params, arrays.buffers)
-        self.layout = replace(self.layout, constants=(*sorted(arrays.left_out.checksums.items()),))
+        groups = arrays.buffer_groups()
+        self.layout = Layout(
+            tuple(replace(spec, group=groups.get(spec.name, "")) for spec in self.layout.tensors),
+            tuple(sorted(arrays.left_out.checksums.items())),
+        )
         self.on_device = DeviceWeights(self.layout)
         self.is_on_host = True
         """Whether this call finds all weights on the host."""

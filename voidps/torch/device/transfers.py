@@ -29,7 +29,7 @@ class Transfers:
 
     def as_caller(self) -> contextlib.AbstractContextManager[None]:
         """On the node's thread: the block for all work on the device, transfers included."""
-        return contextlib.nullcontext()
+        return torch.inference_mode()  # which may write to the tensors of either mode
 
     def upload(self, array: Array) -> Tensor:
         """A flat array's copy on the device. The array may change as soon as this returns."""
@@ -55,7 +55,7 @@ class _CudaTransfers(Transfers):
     @contextlib.contextmanager
     def as_caller(self) -> Iterator[None]:
         # The device comes first, or leaving the stream would open a context on device 0.
-        with torch.cuda.device(self.device), torch.cuda.stream(self._callers):
+        with torch.cuda.device(self.device), torch.cuda.stream(self._callers), super().as_caller():
             yield
 
     def upload(self, array: Array) -> Tensor:
