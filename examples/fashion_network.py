@@ -45,17 +45,19 @@ class Adam:
     """`step` updates `params` in place, and uses the gradients as scratch space."""
 
     def __init__(self, params, rate: float = data.ADAM_RATE) -> None:
-        self.params, self.rate, self.steps = params, rate, 0
-        self.means = {name: np.zeros_like(array) for name, array in params.items()}
-        self.squares = {name: np.zeros_like(array) for name, array in params.items()}
+        self.params, self.rate = params, rate
+        self.state = {"steps": np.array(0)}
+        for name, array in params.items():
+            self.state |= {f"{kind}/{name}": np.zeros_like(array) for kind in ("mean", "square")}
 
     def step(self, gradients, decay: float) -> None:
-        self.steps += 1
+        self.state["steps"] += 1
+        steps = int(self.state["steps"])
         # The moments are kept as plain decaying sums, and their factors folded into these two.
-        unbias = ((1 - 0.999) / (1 - 0.999**self.steps)) ** 0.5
-        rate = self.rate * decay * (1 - 0.9) / (1 - 0.9**self.steps) / unbias
+        unbias = ((1 - 0.999) / (1 - 0.999**steps)) ** 0.5
+        rate = self.rate * decay * (1 - 0.9) / (1 - 0.9**steps) / unbias
         for name, scratch in gradients.items():
-            mean, square = self.means[name], self.squares[name]
+            mean, square = self.state[f"mean/{name}"], self.state[f"square/{name}"]
             mean *= 0.9
             mean += scratch
             square *= 0.999
@@ -72,11 +74,11 @@ class Momentum:
 
     def __init__(self, params, rate: float = data.SGD_RATE) -> None:
         self.params, self.rate = params, rate
-        self.velocities = {name: np.zeros_like(array) for name, array in params.items()}
+        self.state = {name: np.zeros_like(array) for name, array in params.items()}
 
     def step(self, gradients, decay: float) -> None:
         for name, scratch in gradients.items():
-            velocity = self.velocities[name]
+            velocity = self.state[name]
             velocity *= data.SGD_MOMENTUM
             velocity += scratch
             self.params[name] -= np.multiply(velocity, self.rate * decay, out=scratch)

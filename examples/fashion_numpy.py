@@ -21,7 +21,12 @@ config = VoidConfiguration.from_env()
 total_steps = args.epochs * data.steps_per_epoch(config.workers)
 training = network.Training(args.optimizer, total_steps, args.seed)
 
-with ModelParameterServer(config, training.params) as server:
+server = ModelParameterServer(config, training.params)
+# The optimizer's arrays then survive a stop, and a late joiner gets a live worker's.
+server.set_updater_state_provider(lambda: training.optimizer.state)
+server.add_updater_params_subscriber(training.optimizer.state.update)
+
+with server:
     steps_done, _ = server.start_position  # Not zero after a restart.
     for step, epoch, rows in data.batches(
         server.rank, config.workers, epochs=args.epochs, seed=args.seed, start=steps_done

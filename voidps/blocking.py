@@ -10,13 +10,14 @@ import threading
 from collections.abc import Callable, Collection, Coroutine, Mapping
 from concurrent.futures import Future
 from types import TracebackType
-from typing import Any, Self, SupportsFloat, TypeVar
+from typing import Any, NoReturn, Self, SupportsFloat, TypeVar
 
 from voidps import training
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
 from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver
 from voidps.replica.log.transfer import StateProvider
+from voidps.training.stopping import StopSignals
 from voidps.transport import Transport
 
 __all__ = ["ModelParameterServer"]
@@ -29,6 +30,7 @@ class _LoopThread:
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="voidps-loop", daemon=True)
         self._thread.start()
+        self.is_awaited = False
 
     @property
     def is_current(self) -> bool:
@@ -47,6 +49,7 @@ class _LoopThread:
             tasks[0].add_done_callback(ended.set_result)
 
         self._loop.call_soon_threadsafe(begin)
+        self.is_awaited = True
         try:
             task = ended.result()
         except BaseException:
@@ -54,6 +57,8 @@ class _LoopThread:
             with contextlib.suppress(BaseException):
                 ended.result().exception()
             raise
+        finally:
+            self.is_awaited = False
         return task.result()
 
     def stop(self) -> None:
@@ -94,9 +99,13 @@ class ModelParameterServer:
         )
         self.params = self._server.params
         self._thread: _LoopThread | None = None
+        self._signals = StopSignals(self._on_signal)
+        self._trains = not (is_master or observer)
 
     def launch(self) -> None:
         self._thread = self._thread or _LoopThread()
+        if self._trains:
+            self._signals.install()
         try:
             self._run(self._server.launch())
         except BaseException as error:
@@ -118,11 +127,15 @@ class ModelParameterServer:
     ) -> None:
         if (thread := self._thread) is None:
             return
+        stopped = None if self._signals.pending is None else self._signals.take()
         try:
-            thread.run(self._server.__aexit__(kind, error, traceback))
+            thread.run(self._server.__aexit__(type(stopped) if stopped else kind, error, traceback))
         finally:
             self._thread = None
+            self._signals.uninstall()
             thread.stop()
+        if stopped is not None:
+            raise stopped from None
 
     def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
         is_subscriber = self._thread is not None and self._thread.is_current
@@ -193,6 +206,19 @@ class ModelParameterServer:
     def stats(self) -> dict[str, Any]:
         return self._read(lambda: self._server.stats)
 
+    def _on_signal(self, is_first: bool) -> None:
+        if is_first and self._server._ask_to_stop(self._signals.repeat):
+            return
+        if self._thread is None or self._thread.is_awaited:
+            raise self._signals.take()
+        self._stop()
+
+    def _stop(self) -> NoReturn:
+        """It saves at once, since the script may have no `with` block to leave."""
+        stopped = self._signals.take()
+        self._run(self._server._save_for_a_signal())
+        raise stopped
+
     def _read(self, function: Callable[[], _Result]) -> _Result:
         async def read() -> _Result:
             return function()
@@ -201,7 +227,12 @@ class ModelParameterServer:
 
     def _run(self, work: Coroutine[Any, Any, _Result]) -> _Result:
         if self._thread is not None:
-            return self._thread.run(work)
+            try:
+                return self._thread.run(work)
+            except asyncio.CancelledError:
+                if self._signals.pending is None:
+                    raise
+            self._stop()
         # Outside the block: what needs a running node says so, and the rest still answers.
         with contextlib.ExitStack() as stack:
             thread = _LoopThread()

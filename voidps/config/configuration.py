@@ -41,6 +41,7 @@ class VoidConfiguration(BaseModel):
     failure_timeout: values.Seconds = 10.0
     connect_timeout: values.Seconds = 60.0
     rejoin_timeout: values.Seconds = 900.0
+    stop_timeout: values.Seconds = 25.0
     checkpoint_every: values.Seconds = 60.0
     max_restarts: values.Count = 3
     buffer_bytes: values.Bytes = 64 << 20

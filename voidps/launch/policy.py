@@ -5,6 +5,7 @@
 - A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
 - A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
   script that fails after `finish()` would be restarted into a job that is over.
+- On an interrupt the master stops first. Its workers then get `stop_timeout` to save their state.
 - A node that was misconfigured is not retried, and no node more than `max_restarts` times.
 """
 
@@ -72,6 +73,7 @@ class RestartPolicy:
         self._others += [NodeName("worker", rank) for rank in range(config.workers)]
         self._max_restarts = config.max_restarts
         self._patience = config.connect_timeout
+        self._stop_timeout = config.stop_timeout
         self._resume = resume
         self._last_act = "writing a checkpoint" if config.output else "stopping the nodes"
         self._stage = _Stage.STARTING
@@ -79,6 +81,7 @@ class RestartPolicy:
         self._crashed: dict[NodeName, Exit] = {}  # workers that wait for the master's word
         self._last_training: dict[NodeName, float] = {}
         self._spared: set[NodeName] = set()  # scripts that may evaluate for as long as they like
+        self._saving: set[NodeName] = set()  # workers that are yet to be asked to stop
         self._notices: list[Notice] = []  # what a restarted master has to hear again
         self._ending: JobEnding | None = None
         self.restarts: Counter[NodeName] = Counter()
@@ -167,9 +170,14 @@ class RestartPolicy:
         return [said, Stop(MASTER, Urgency.ASK)]
 
     def deadline_passed(self) -> list[Action]:
-        self.deadline = None
-        stops = self._stop_all(Urgency.INSIST)
-        return [stop for stop in stops if stop.node not in self._spared]
+        saving, self._saving = self._saving & self._running, set()
+        self.deadline = (self.deadline or 0) + self._stop_timeout if saving else None
+        nodes = (stop.node for stop in self._stop_all(Urgency.INSIST))
+        return [
+            Stop(node, Urgency.ASK if node in saving else Urgency.INSIST)
+            for node in nodes
+            if node not in self._spared
+        ]
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
         summary = ending.summary
@@ -187,12 +195,14 @@ class RestartPolicy:
         self._ending = self._ending or end
         self._stage = _Stage.ENDING
         self.failures |= self._crashed
+        rows = summary.status.workers if summary and summary.status else []
+        states = {NodeName("worker", row.rank or 0): row.state for row in rows}
         if self._ending.outcome is Outcome.FINISHED:
             self._spared = {node for node in self._others if node.role == "worker"}
         elif self._ending.outcome is Outcome.FAILED:
-            rows = summary.status.workers if summary and summary.status else []
-            finished = (row.rank or 0 for row in rows if row.state is NodeState.FINISHED)
-            self._spared = {NodeName("worker", rank) for rank in finished}
+            self._spared = {node for node, state in states.items() if state is NodeState.FINISHED}
+        else:
+            self._saving = {node for node, state in states.items() if state is not NodeState.LOST}
         # The workers of an interrupted master do not end: they would wait for it to come back.
         is_interrupted = self._ending.outcome is Outcome.INTERRUPTED
         self.deadline = now + (0 if is_interrupted else FAREWELL_SECONDS)

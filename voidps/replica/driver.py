@@ -1,6 +1,6 @@
 """`ReplicaDriver`: an algorithm, and the role that runs it on this node."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -103,7 +103,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             self._role = LogObserver(context, self, setup)
         else:
             arguments = (context.node_id, self, budget, setup.observation, setup.local)
-            self._role = LogWorker(context, await context.offload(Worker, *arguments), setup)
+            self._role = LogWorker(context, await context.offload(Worker, *arguments), self, setup)
         self._role.bypass = self._starts_in_bypass
 
     def model_arrays(self) -> Mapping[str, Array]:
@@ -139,6 +139,9 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         """On the master, outside hooks: apply what `bypass_mode` has held back."""
         if self._role is not None:
             await self._role.apply_buffered()
+
+    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+        return self.log_role.before_checkpoint(is_last)
 
     def save_state(self) -> Mapping[str, Any]:
         return self._role.save_state() if self._role else {}

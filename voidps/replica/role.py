@@ -88,6 +88,8 @@ class LogRole:
 
     async def apply_buffered(self) -> None: ...
 
+    def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None: ...
+
     def save_state(self) -> Mapping[str, Any]:
         return {}
 

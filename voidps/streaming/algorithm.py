@@ -100,6 +100,9 @@ class Streaming(Algorithm):
         self._sender.sent(work, plan, slots)
         return part
 
+    def steps_unsent(self, work: Work) -> int:
+        return work.steps - min(self._sender.last_sent_in)
+
     def is_quiet(self, work: Work) -> bool:
         return self._sender.due_slots(work, self._plan(work.shared)) is None
 

@@ -27,6 +27,8 @@ class _Departure(NamedTuple):
 
 class Sender:
     def __init__(self, fragments: Fragments) -> None:
+        self.last_sent_in = [-1] * fragments.count
+        """For each fragment, the step."""
         self._fragments = fragments
         self._slot: int | None = None
         self._sent_at = self._due_at = self._lateness = 0.0
@@ -76,6 +78,8 @@ class Sender:
 
     def sent(self, work: Work, plan: Plan, slots: range) -> None:
         self._slot, self._sent_at = slots.stop, self._clock(work, plan)
+        for slot in slots:
+            self.last_sent_in[slot % self._fragments.count] = work.steps
         self._sends.append(_Departure(work.steps, self._sent_at))
         self._recent_parts.append((work.unshared_steps, len(slots)))
         # A fractional interval is kept on average, but a delay earns no burst.

@@ -14,9 +14,11 @@ from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateE
 from voidps.node import NodeRole, VoidParameterServer
 from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver, SharedModel
 from voidps.replica.log.transfer import StateProvider
+from voidps.replica.saved.moment import UPDATER
 from voidps.replica.worker.calls import WorkerCalls
 from voidps.replica.worker.role import LogWorker
 from voidps.training.arguments import local_model, plain, replica_driver, subtract_update, twin_of
+from voidps.training.stopping import STOPS, StopSignals, stop_worker
 from voidps.transport import Transport
 
 logger = logging.getLogger("voidps")
@@ -73,6 +75,8 @@ class ModelParameterServer:
         self._calls: WorkerCalls | None = None
         self._nodes: contextlib.AsyncExitStack | None = None
         self._ending: dict[str, Any] | None = None
+        self._signals = StopSignals(self._on_signal)
+        self._takes_signals = self._trains and transport is None
 
     # Joining and leaving
 
@@ -95,6 +99,8 @@ class ModelParameterServer:
                     for subscriber in self._state_subscribers:
                         subscriber(state)
             self._nodes = nodes.pop_all()
+        if self._takes_signals:
+            self._signals.install()
 
     async def shutdown(self) -> None:
         """Leave. A worker first hands in what is unsent; the job goes on without it."""
@@ -116,20 +122,62 @@ class ModelParameterServer:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        """After an exception the step may be half done, so nothing more is handed in."""
-        nodes, self._nodes = self._nodes, None
+        """After an exception the step may be half done, so nothing more is handed in.
+
+        A stop is no such exception: the worker saves its state, and a guest hands in.
+        """
+        nodes, self._nodes, calls = self._nodes, None, self._calls
         if nodes is None:
             return
-        if kind is not None:
-            await nodes.__aexit__(kind, error, traceback)
-            return
-        async with nodes:
-            if self._calls is not None and self._ending is None:
-                await self._leave(self._calls)
+        if self._signals.pending is not None:
+            kind = KeyboardInterrupt
+        try:
+            async with contextlib.AsyncExitStack() as leaving:
+                leaving.push_async_exit(nodes)
+                if calls is not None:
+                    leaving.push_async_callback(calls.saver.wait_for_disk)
+                has_left = calls and self._ending is None and await self._part(calls, kind)
+                if kind is not None and not has_left:
+                    await leaving.__aexit__(kind, error, traceback)
+        finally:
+            self._signals.uninstall()
+            if self._signals.pending is not None:
+                raise self._signals.take() from None
+
+    async def _part(self, calls: WorkerCalls, kind: type[BaseException] | None) -> bool:
+        """Says whether the worker has handed in, and can say goodbye."""
+        if kind is not None and issubclass(kind, STOPS):
+            is_signalled = issubclass(kind, KeyboardInterrupt)
+            return await stop_worker(calls, self.config, self._hosted_master, is_signalled)
+        if calls.has_raised_failure:
+            await calls.stop()  # the caller knows that there is nobody to hand anything to
+        elif kind is None:
+            await self._leave(calls)
+            return True
+        return False
+
+    def _on_signal(self, is_first: bool) -> None:
+        if not (is_first and self._ask_to_stop(self._cancel_caller)):
+            raise self._signals.take()
+
+    def _cancel_caller(self) -> None:
+        caller = self._calls.pauses.caller if self._calls else None
+        if caller is None or not caller.cancel():
+            raise self._signals.take()
+
+    def _ask_to_stop(self, break_in: Callable[[], object]) -> bool:
+        """On any thread. False if this worker is not training, so that there is nothing to save."""
+        if self._calls is None or self._nodes is None or self._ending is not None:
+            return False
+        self._calls.pauses.ask_to_stop(break_in)
+        return True
+
+    async def _save_for_a_signal(self) -> None:
+        """For the blocking API, which has signals of its own."""
+        if self._calls is not None and self._nodes is not None:
+            await self._calls.stop()
 
     async def _leave(self, calls: WorkerCalls) -> None:
-        if calls.has_raised_failure:
-            return  # the caller knows that there is nobody to hand anything to
         try:
             if not calls.is_finishing:
                 await calls.leave()
@@ -225,14 +273,27 @@ class ModelParameterServer:
         self._setup.observation.model_subscribers.append(lambda: subscriber(_copy_of_model(driver)))
 
     def add_updater_params_subscriber(self, subscriber: Callable[[Arrays], object]) -> None:
-        """Before `launch`: have it called with a live worker's updater state, if one has any."""
+        """Before `launch`: have it called with this rank's updater state, or a live worker's."""
         self._state_subscribers.append(plain(subscriber))
 
     def set_updater_state_provider(self, provider: StateProvider) -> None:
-        """Before `launch`: `provider()` gives this worker's optimizer state, for a joiner."""
+        """Before `launch`: `provider()` gives this worker's optimizer state, to save or pass on."""
         if self._nodes is not None:
             raise ConfigurationError("the updater-state provider is set before launch()")
         self._setup.state_provider = plain(provider)
+
+    def keep_state(self, name: str, provider: StateProvider) -> Arrays | None:
+        """Save `provider()` with this worker's position and progress, from now on.
+
+        Gives what was saved under `name` at `start_position`, if this disk has that moment.
+        """
+        if not isinstance(name, str) or not name.isidentifier() or name == UPDATER:
+            raise ConfigurationError(
+                f"keep_state takes a name like a variable's, other than {UPDATER!r}, not {name!r}"
+            )
+        saver = self._training_calls().saver
+        saver.providers = saver.providers | {name: plain(provider)}
+        return saver.kept.pop(name, None)
 
     @property
     def is_initialized(self) -> bool:
@@ -255,7 +316,7 @@ class ModelParameterServer:
 
     @property
     def start_position(self) -> tuple[int, int]:
-        """The (iteration, epoch) that had been logged for this rank when it joined."""
+        """The (iteration, epoch) from which this rank goes on, as saved or else as logged."""
         return self._calls.start_position if self._calls else (0, 0)
 
     @property

@@ -125,7 +125,7 @@ class MasterRole(BaseRole):
             if self.membership.phase is Phase.CLOSING:
                 reason = await self._close()
             else:
-                await self._checkpoints.write()
+                await self._checkpoints.write(is_last=True)
                 self._announce(Outcome.INTERRUPTED, JobFinishedError("the job was interrupted"))
         except Exception as error:
             self.life.fail(as_void_error(error, VoidError, "the master"))
@@ -210,6 +210,7 @@ class MasterRole(BaseRole):
         reasons = [
             f"worker {rank} failed for good, with exit code {worker.exit_code}"
             for rank, worker in membership.in_state(NodeState.FAILED).items()
+            if rank < self.config.workers  # a guest's failure fails nothing
         ]
         async with self.router.hook_lock:
             updates = self._updates(self.drivers.tally())

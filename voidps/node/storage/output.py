@@ -20,6 +20,7 @@ SUMMARY = "summary.json"
 METRICS = "metrics.jsonl"
 TENSORBOARD = "tensorboard"
 RUN = "run.json"
+WORKERS = "workers"
 
 
 @dataclass
@@ -83,7 +84,7 @@ def archive_earlier_run(output: Path) -> Path | None:
     # Without a sign of a run, the folders may be the user's own. Only what would be replaced moves.
     names = [MODEL, SUMMARY, METRICS, RUN]
     if (output / RUN).exists() or any(output.glob("checkpoints/*/*.xxh3")):
-        names += ["checkpoints", "logs", TENSORBOARD, *(record.results if record else ())]
+        names += ["checkpoints", WORKERS, "logs", TENSORBOARD, *(record.results if record else ())]
     if not (found := [name for name in names if (output / name).exists()]):
         return None
     places = (output / "earlier" / str(number) for number in itertools.count(1))

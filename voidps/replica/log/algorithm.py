@@ -105,6 +105,13 @@ class Algorithm(ABC):
         `NonFiniteUpdateError` if the step spoilt a weight, even when there is nothing to send.
         """
 
+    def steps_unsent(self, work: Work) -> int:
+        """After `share` has made an update: how many of the latest steps are still partly unsent.
+
+        The position in the log stays that far behind, so a worker that dies takes them again.
+        """
+        return 0
+
     def is_quiet(self, work: Work) -> bool:
         """Whether `share` will return None after this step, and `must_wait` False.
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from voidps.replica.layout import Arrays, Layout
-from voidps.replica.log.entries import ENTRY_TYPES, Entry, Submission, Update
+from voidps.replica.log.entries import ENTRY_TYPES, Counts, Entry, Submission, Update
 from voidps.replica.log.ledger import LedgerRecord
 from voidps.wire import VoidMessage, message_bytes
 
@@ -187,6 +187,33 @@ class SnapshotWanted(VoidMessage):
     pass
 
 
+# A worker's own state, on its own disk
+
+
+@dataclass(frozen=True)
+class Standing(VoidMessage):
+    """To a worker that joins: what the master has of its rank, in the log or held for it."""
+
+    taken: Counts
+    """The last submission. Its worker is "" if there has been none."""
+    handing_in: tuple[str, ...] = ()
+    """The finished processes whose hand-ins wait for the job's end."""
+
+
+@dataclass(frozen=True)
+class SaveWanted(VoidMessage):
+    """A checkpoint is cut here, before any entry that follows."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class SaveDone(VoidMessage):
+    """The checkpoint need not wait for this worker any longer."""
+
+    number: int
+
+
 # An optimizer's state, from a live worker to a joiner, by way of the master
 
 
@@ -208,4 +235,5 @@ REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
     *(Greeting, Continue, Append, Echo, Held, Dropped, Submit, Ack, HandIn, FinalChecksum),
     *(TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
     *(SnapshotOffer, SnapshotWanted, ReceiptsWanted, StateWanted, Forwarded),
+    *(Standing, SaveWanted, SaveDone),
 )

@@ -18,6 +18,7 @@ from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
 from voidps.replica.log.entries import Departed, Ended, Entry, Finished, Joined, Started, Submission
 from voidps.replica.log.observation import Observation
 from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing, Position
+from voidps.replica.master.donors import Donors
 from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.recovery import Recovery
 from voidps.replica.master.sequencer import Sequencer
@@ -68,6 +69,7 @@ class Leader:
         self._settings = settings
         self._observation = observation
         self._queued_bytes = queued_bytes
+        self._donors = Donors(self.out)
         self._turns = Turns(self.out)
         self._buffered: deque[tuple[str, Submission]] = deque()
         self._first_checksum: str | None = None
@@ -133,9 +135,9 @@ class Leader:
             case protocol.FinalChecksum(checksum):
                 self._compare(worker, checksum)
             case protocol.StateWanted():
-                self._find_donor(term, name)
-            case Forwarded(recipient, inner):
-                self.out.append(([recipient], Forwarded(name, inner)))
+                self._donors.find(name, term.copy.ledger, self._workers)
+            case Forwarded():
+                self._donors.forward(name, message)
             case _:
                 raise ProtocolError(f"the master takes no {type(message).__name__}")
 
@@ -229,11 +231,13 @@ class Leader:
                 term.feeds.add(name, worker.greeting.position, trains=worker.peer.trains)
                 if worker.peer.rank is not None:
                     log(Joined(name, worker.peer.rank))
+                    self.out.append(([name], term.sequencer.standing(worker.peer.rank)))
             if worker.has_finished and worker.peer.trains:
                 # Closing clears `should_stop`, so that a resumed run may train on.
                 stops = worker.asked_to_stop and not term.sequencer.is_closed
                 if not ledger.members[name].is_finished or (stops and not ledger.should_stop):
                     log(Finished(name, worker.asked_to_stop))
+        self._donors.follow(ledger, self._workers)
         if self._phase.is_started and not ledger.is_started:
             log(Started())
 
@@ -260,14 +264,3 @@ class Leader:
         self._identical = matches and self._identical is not False
         if not matches:
             logger.error("worker %s ended with another model than the master's", worker.peer.rank)
-
-    def _find_donor(self, term: _Term, joiner: str) -> None:
-        donors = [
-            member
-            for member in term.copy.ledger.live
-            if member.steps and self._workers[member.worker].greeting.offers_state
-        ]
-        if donor := max(donors, key=lambda member: member.steps, default=None):
-            self.out.append(([donor.worker], Forwarded(joiner, protocol.StateWanted())))
-        else:
-            self.out.append(([joiner], Forwarded("", None)))

@@ -7,8 +7,9 @@ from voidps.errors import HandshakeError
 from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.protocol import Greeting, SnapshotHeader
+from voidps.replica.log.protocol import Greeting, SaveDone, SnapshotHeader
 from voidps.replica.master.leader import Leader, LeaderSettings
+from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.role import LogRole, RoleSetup
 from voidps.wire import VoidMessage
 
@@ -30,6 +31,9 @@ class LogMaster(LogRole):
         if setup.first_model is not None and not context.was_checkpointed:
             self.leader.recovery.checkpoint = Copy.first(algorithm, setup.first_model)
         self._timer: float | None = None
+        self._saves = WorkerSaves(context)
+        self._is_interrupted = False
+        """Then nothing more is logged, so no worker gets ahead of the last checkpoint."""
         super().__init__(context, self.leader, setup)
 
     def check_greeting(self, peer: Peer, greeting: Any) -> None:
@@ -39,10 +43,15 @@ class LogMaster(LogRole):
             raise HandshakeError(f"a driver on the log was greeted with {type(greeting)}")
 
     async def peer_changed(self, peer: Peer, *, is_linked: bool) -> None:
+        if not is_linked:
+            self._saves.link_lost(peer.id)
         await self._follow_membership()
 
     async def on_message(self, peer: Peer, message: VoidMessage) -> None:
-        await self._handle(self.leader.receive, peer.id, message, self.context.now())
+        if isinstance(message, SaveDone):
+            self._saves.done(peer.id, message)
+        else:
+            await self._handle(self.leader.receive, peer.id, message, self.context.now())
 
     async def on_timer(self) -> None:
         self._set_timer(None)
@@ -59,6 +68,10 @@ class LogMaster(LogRole):
     async def apply_buffered(self) -> None:
         async with self.context.exclusive():
             await self._handle(self.leader.apply_buffered, self.context.now())
+
+    def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+        self._is_interrupted = is_last
+        return self._saves.ask()
 
     def save_state(self) -> Mapping[str, Any]:
         copy, term = self.copy or self.leader.recovery.checkpoint, self.leader.term
@@ -84,6 +97,8 @@ class LogMaster(LogRole):
         await self._handle(self.leader.follow, workers, self.context.phase)
 
     async def _handle(self, event: Callable[..., None], *args: Any) -> None:
+        if self._is_interrupted:
+            return
         leader, now = self.leader, self.context.now()
         had_copy = leader.copy is not None
 

@@ -14,7 +14,7 @@ from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Algorithm, Verdict
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Closing, Counts, Entry, Publication, Submission, Update
-from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing
+from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing, Standing
 from voidps.replica.model import buffers
 
 _Held = tuple[Counts, bool]
@@ -76,6 +76,17 @@ class Sequencer:
             self._send_receipt(worker)
             return True
         return sequence <= self._copy.ledger.sequence_of(worker)
+
+    def standing(self, rank: int) -> Standing:
+        members = [each for each in self._copy.ledger.members.values() if each.rank == rank]
+        taken = Counts("", 0, 0, members[-1].iteration, members[-1].epoch, members[-1].samples)
+        for each in members:
+            if each.worker in self._held:
+                taken = self._held[each.worker][-1][0]
+            elif each.sequence:
+                taken = Counts(**{field: getattr(each, field) for field in vars(taken)})
+        finished = (each.worker for each in members if each.is_finished)
+        return Standing(taken, tuple(worker for worker in finished if worker in self._parts))
 
     def give_receipts(self, worker: str) -> None:
         self._wants_receipts.add(worker)

@@ -16,6 +16,8 @@ from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Occasion
 from voidps.replica.log.copy import model_checksum
 from voidps.replica.log.protocol import LARGE, FinalChecksum
+from voidps.replica.saved.moment import UPDATER
+from voidps.replica.worker.pauses import Pauses
 from voidps.replica.worker.role import LogWorker
 
 logger = logging.getLogger("voidps")
@@ -33,6 +35,10 @@ class WorkerCalls:
         self.is_finishing = False
         """Once it has begun to hand in, a worker can only finish: its residual is spoken for."""
         self.has_raised_failure = False
+        self.saver = role.saver
+        self.pauses = Pauses(self.local, role.context.configuration.stop_timeout)
+        self._uncounted_step: tuple[int, float, int | None, int] | None = None
+        """Of a `sync` that was cut short before it got to its step."""
         self._role = role
         self._reader = role.worker.reader
         self._context = role.context
@@ -46,28 +52,35 @@ class WorkerCalls:
         return work.steps - (work.member.steps if work.member else 0)
 
     async def enter(self, wants_state: bool) -> Arrays | None:
-        """Take the job's model once training has started; if wanted, also a live worker's state."""
-        worker, work = self.worker, self.worker.work
+        """Take the job's model and this rank's own state, once training has started.
+
+        Gives the optimizer's state if it is wanted: the rank's own, or else a live worker's.
+        """
+        worker, work, saver = self.worker, self.worker.work, self.saver
         async with self._call():
             await self._fold_until(
                 lambda: work.member and (work.ledger.is_started or worker.is_ended)
             )
-            self.start_position = work.take_up_position()
-            if wants_state and work.ledger.total_steps and not worker.is_ended:
-                await self._fetch_state()
-        state, worker.states.received = worker.states.received, None
+            async with self._context.exclusive():
+                await self._context.offload(saver.restore)
+            self.start_position = work.iteration, work.epoch
+            state = saver.kept.pop(UPDATER, None)
+            if wants_state and state is None and work.ledger.total_steps and not worker.is_ended:
+                state = await self._fetch_state()
+                state = state or await self._context.offload(saver.stale_updater_state)
         return state
 
     async def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
         worker, work, now = self.worker, self.worker.work, self._context.now
-        seconds = now() - self._step_began
+        seconds = self.pauses.step_seconds = now() - self._step_began
+        self._uncounted_step = samples, seconds, iteration, epoch
 
         def step() -> bool:
-            has_news = worker.has_news
+            has_news, self._uncounted_step = worker.has_news, None
             worker.open_call()
             worker.absorb()
             worker.step(samples, seconds, iteration, epoch)
-            if not worker.must_wait:
+            if not (worker.must_wait or self.saver.is_wanted):
                 worker.close_call()
             return has_news or not work.unshared_steps
 
@@ -93,19 +106,41 @@ class WorkerCalls:
         """On any thread: do `sync` if it touches nothing that a hook does, and say if it did."""
         worker, seconds = self.worker, self._context.now() - self._step_began
         is_free = not self._one_call.locked() and self._context.failure is None
-        if not is_free or not worker.is_next_step_quiet(samples, seconds):
+        is_wanted = self.saver.is_wanted or self.pauses.is_stop_wanted
+        if is_wanted or not is_free or not worker.is_next_step_quiet(samples, seconds):
             return False
+        self.pauses.step_seconds, self._uncounted_step = seconds, None
         worker.open_call()
         try:
             worker.step(samples, seconds, iteration, epoch)
         finally:
             worker.close_call()
+            self.pauses.call_ends()
             self._step_began = self._context.now()
         return True
 
-    async def leave(self) -> None:
+    @property
+    def is_whole(self) -> bool:
+        """Outside a call: whether the weights are still those of the last step that was synced."""
+        return not self.worker.is_in_call and self.pauses.is_between_steps
+
+    async def stop(self) -> bool:
+        """Outside a call: save this worker's state if it is whole. Says whether the disk has it."""
+        self.pauses.is_stop_wanted = False
+        async with self._one_call:
+            if self.is_whole:
+                await uninterrupted(self._save_for_a_stop())
+        return self.saver.is_up_to_date
+
+    async def leave(self, *, waits_for_master: bool = True) -> bool:
+        """Hand in what is unsent. Says whether the master has it."""
         async with self._call():
-            await self._share_last(Occasion.LEAVE)
+            await self._share(Occasion.LEAVE)
+            await self._save()
+            await self._fold_until(
+                lambda: self.worker.is_delivered or not (waits_for_master or self._role.master_id)
+            )
+        return self.worker.is_delivered
 
     async def finish(self, stop: bool) -> None:
         worker = self.worker
@@ -116,15 +151,18 @@ class WorkerCalls:
             while not worker.is_ended:
                 await self._fold_until(lambda: worker.is_delivered)
                 await self._hand_in(stop)
+            await self._save()  # so that the run can be trained further
         checksum = await self._run(model_checksum, self.local.params)
         self._context.send(self._role.master_id or (), FinalChecksum(checksum))
 
     async def _share_last(self, occasion: Occasion) -> None:
-        worker = self.worker
+        await self._share(occasion)
+        await self._fold_until(lambda: self.worker.is_delivered)
+
+    async def _share(self, occasion: Occasion) -> None:
         self._role.bypass = False
         await self._fold_until(lambda: True)
-        await self._run(worker.share, occasion)
-        await self._fold_until(lambda: worker.is_delivered)
+        await self._run(self.worker.share, occasion)
 
     async def _hand_in(self, stop: bool) -> None:
         """Say that we have finished, and wait for the end, or for the loss of this link."""
@@ -139,34 +177,52 @@ class WorkerCalls:
             context.announce_finished(master, stop)
         await self._fold_until(lambda: worker.is_ended or self._reader.links_lost != link)
 
-    async def _fetch_state(self) -> None:
-        states, patience = self.worker.states, self._context.configuration.failure_timeout
-        await self._run(states.fetch)
-        while states.is_fetching:
-            heard = states.messages
-            if not await self._context.wait(
-                lambda: not states.is_fetching or states.messages != heard,  # noqa: B023
-                patience,
-            ):
-                logger.warning(
-                    "no worker sent its optimizer's state in %g s; going without", patience
-                )
-                await self._run(states.give_up)
-        await self._fold_until(lambda: True)
+    async def _fetch_state(self) -> Arrays | None:
+        """A live worker gives it between two of its steps, however long they take."""
+        states, links_lost = self.worker.states, None
+        while states.received is None and links_lost != self._reader.links_lost:
+            await self._fold_until(lambda: self._reader.is_in_step)
+            links_lost = self._reader.links_lost
+            await self._run(states.fetch)
+            await self._fold_until(lambda: not states.is_fetching)
+        state, states.received = states.received, None
+        return state
+
+    async def _save(self) -> None:
+        if not self.worker.is_in_call:
+            await self._run(self.worker.open_call)
+        await self.saver.save()
+
+    async def _save_for_a_stop(self) -> None:
+        step, self._uncounted_step = self._uncounted_step, None
+        if step is not None:
+            self.worker.work.count_step(*step)
+        await self.saver.wait_for_disk()
+        if self.saver.is_up_to_date or self.worker.is_ended:
+            return
+        with contextlib.suppress(VoidError):  # params that no longer fit the job
+            await self._save()
+            await self._run(self.worker.close_call)
+        self.pauses.call_ends()
+        await self.saver.wait_for_disk()
 
     @contextlib.asynccontextmanager
     async def _call(self) -> AsyncIterator[None]:
         async with self._one_call:
             try:
+                self.pauses.call_begins()
                 self._context.check()
                 yield
             except VoidError:
                 self.has_raised_failure = self._context.failure is not None
                 raise
             finally:
-                if self.worker.is_in_call:
-                    await uninterrupted(self._run(self.worker.close_call))
-                self._step_began = self._context.now()
+                try:
+                    if self.worker.is_in_call:
+                        await uninterrupted(self._run(self.worker.close_call))
+                finally:
+                    self.pauses.call_ends()
+                    self._step_began = self._context.now()
             self._role.observation.notify()
 
     async def _fold_until(
@@ -184,10 +240,17 @@ class WorkerCalls:
                 worker.close_call()  # left to `_call`, it would cost a task and turns of the loop
             return is_met
 
-        while not await self._run(fold):
+        while True:
+            if self.saver.is_wanted:
+                await self._save()
+            if await self._run(fold):
+                return
             # Left to pile up during a long wait, the notes would keep every update alive.
             self._role.observation.notify_of_updates()
-            await context.wait(lambda: worker.has_news or condition(), reminder - context.now())
+            await context.wait(
+                lambda: worker.has_news or self.saver.is_wanted or condition(),
+                reminder - context.now(),
+            )
             if context.now() >= reminder:
                 logger.warning("worker %d is waiting for %s", worker.work.rank, self._awaited())
                 patience *= 2
@@ -198,6 +261,8 @@ class WorkerCalls:
         ledger = worker.work.ledger
         if not self._reader.is_in_step or self._reader.inbox.is_downloading:
             return f"the model from the master at {config.master}"
+        if worker.states.is_fetching:
+            return "a live worker to end its step and send its optimizer's state"
         if not ledger.is_started:
             return f"{config.workers} workers to join; {len(ledger.live)} have"
         others = [m for m in ledger.training if m.worker != worker.work.worker]

@@ -3,18 +3,26 @@
 from dataclasses import replace
 
 from voidps.node import DriverContext, Peer, Tally
-from voidps.replica.log.protocol import Append, Echo, Greeting
+from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.protocol import Append, Echo, Greeting, SaveWanted
 from voidps.replica.reader.role import ReadingRole
 from voidps.replica.role import RoleSetup
+from voidps.replica.saved.moment import UPDATER
+from voidps.replica.worker.saving import Saver
 from voidps.replica.worker.worker import Worker
 from voidps.wire import VoidMessage
 
 
 class LogWorker(ReadingRole):
-    def __init__(self, context: DriverContext, worker: Worker, setup: RoleSetup) -> None:
+    def __init__(
+        self, context: DriverContext, worker: Worker, algorithm: Algorithm, setup: RoleSetup
+    ) -> None:
         super().__init__(context, worker.reader, setup)
         self.worker = worker
         worker.states.provider = setup.state_provider
+        self.saver = Saver(context, worker, algorithm)
+        if setup.state_provider is not None:
+            self.saver.providers[UPDATER] = setup.state_provider
 
     def greeting(self) -> Greeting:
         return replace(super().greeting(), offers_state=self.worker.states.provider is not None)
@@ -29,11 +37,15 @@ class LogWorker(ReadingRole):
     async def receive(self, message: VoidMessage) -> None:
         if isinstance(message, Append | Echo):
             self.reader.inbox.items.append(message)  # never worth a thread
+        elif isinstance(message, SaveWanted):
+            self.saver.wanted(self.master_id or "", message)
         else:
             await self.run(self.worker.receive, message)
 
     def tally(self) -> Tally:
         work, lost = self.worker.work, self.worker.changes.updates_lost
         details = {"updates_lost": lost, "seconds_waiting": round(work.waiting_seconds, 3)}
+        if self.saver.failures:
+            details["saves_failed"] = self.saver.failures
         nbytes = work.local.layout.nbytes
         return Tally(work.ledger.updates, work.steps, model_bytes=nbytes, details=details)

@@ -26,8 +26,6 @@ class StateExchange:
         self.provider: StateProvider | None = None
         self.received: Arrays | None = None
         self.is_fetching = False
-        self.messages = 0
-        """How many have come for the fetch, by which a stalled one can be told."""
         self.askers: list[str] = []
         self._out = out
         self._offered: dict[str, Arrays] = {}
@@ -81,7 +79,6 @@ class StateExchange:
                 self.give_up()
 
     def _continue(self, donor: str, download: Download) -> None:
-        self.messages += 1
         self._out += [([], Forwarded(donor, wanted)) for wanted in download.requests()]
         if download.is_complete:
             self._out.append(([], Forwarded(donor, Taken(download.offer.number))))

@@ -8,6 +8,7 @@ from voidps.replica.log.ledger import Ledger, Member
 from voidps.replica.model.shared import SharedModel
 from voidps.replica.reader.reader import Reader
 from voidps.replica.worker.local_changes import LocalChanges
+from voidps.replica.worker.positions import Positions
 
 
 class WorkSoFar:
@@ -20,6 +21,7 @@ class WorkSoFar:
         self.unshared_steps = self.unshared_samples = 0
         self.unshared_seconds = 0.0
         self.exchange_seconds = self.waiting_seconds = 0.0
+        self.positions = Positions()
         self._reader = reader
         self._changes = changes
 
@@ -50,11 +52,14 @@ class WorkSoFar:
         self._changes.reset()
         self.mark_shared()
 
-    def take_up_position(self) -> tuple[int, int]:
-        """Go on from where the log last saw this rank. Gives the iteration and the epoch."""
-        member = self.ledger.members[self.worker]
-        self.iteration, self.epoch, self.samples = member.iteration, member.epoch, member.samples
-        return self.iteration, self.epoch
+    def take_up(self, position: Counts) -> None:
+        self.iteration, self.epoch = position.iteration, position.epoch
+        self.samples = position.samples
+        self.positions.start(self.worker, position)
+
+    def count_step(self, samples: int, seconds: float, iteration: int | None, epoch: int) -> None:
+        self.count(1, samples, seconds)
+        self.iteration, self.epoch = self.iteration + 1 if iteration is None else iteration, epoch
 
     def count(self, steps: int, samples: int, seconds: float) -> None:
         self.steps += steps

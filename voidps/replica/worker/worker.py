@@ -12,7 +12,7 @@ from voidps.replica.log.algorithm import Algorithm, Occasion
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Submission, Update
 from voidps.replica.log.observation import Observation
-from voidps.replica.log.protocol import Forwarded, HandIn, Held, TurnGiven
+from voidps.replica.log.protocol import Forwarded, HandIn, Held, Standing, TurnGiven
 from voidps.replica.model import buffers
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
@@ -48,6 +48,8 @@ class Worker:
         self._uplink = Uplink(self.reader, self.outbox)
         self._submitted = self.work.progress(0)
         self._buffers_given_at = 0
+        self.standing = Standing(self._submitted)
+        """What the master had of this rank, which it says before this worker's first entry."""
 
     # Events
 
@@ -63,6 +65,8 @@ class Worker:
                     own.is_held |= own.is_sent and own.sequence <= sequence
             case TurnGiven():
                 self._uplink.turn_given()
+            case Standing():
+                self.standing = message
             case Forwarded():
                 self.states.receive(message)
             case _:
@@ -74,6 +78,10 @@ class Worker:
     @property
     def is_ended(self) -> bool:
         return self.work.ledger.is_ended
+
+    @property
+    def sequence(self) -> int:
+        return self._submitted.sequence
 
     @property
     def has_news(self) -> bool:
@@ -129,8 +137,7 @@ class Worker:
         """Count a step, and share what the algorithm makes of it. A spoilt step does not count."""
         work = self.work
         before = (work.iteration, work.epoch)
-        work.count(1, samples, seconds)
-        work.iteration, work.epoch = work.iteration + 1 if iteration is None else iteration, epoch
+        work.count_step(samples, seconds, iteration, epoch)
         try:
             self.share(Occasion.STEP)
         except NonFiniteUpdateError:
@@ -154,7 +161,8 @@ class Worker:
             self.changes.reset()
             raise
         if update is not None:
-            self._submit(update, self._buffers_to_give(update, occasion))
+            unsent = 0 if update.is_complete else self._algorithm.steps_unsent(work)
+            self._submit(update, self._buffers_to_give(update, occasion), unsent)
             work.mark_shared()
             if update.is_complete:
                 self.changes.reset()
@@ -162,9 +170,9 @@ class Worker:
             # Those who wait for the slowest go by the log, so it must not understate this worker.
             if self.must_wait and work.lead > 0:
                 self._submit(None, {})
-        elif (
-            given := self._buffers_to_give(None, occasion)
-        ) or work.steps != self._submitted.steps:
+        elif (given := self._buffers_to_give(None, occasion)) or (
+            work.progress(self.sequence) != self._submitted and work.steps
+        ):
             self._submit(None, given)
 
     def hand_in(self) -> Iterator[HandIn]:
@@ -186,7 +194,8 @@ class Worker:
             return buffers.changed(work.local, work.shared)
         return {}
 
-    def _submit(self, update: Update | None, values: Arrays) -> None:
-        self._submitted = self.work.progress(self._submitted.sequence + 1)
+    def _submit(self, update: Update | None, values: Arrays, steps_unsent: int = 0) -> None:
+        now = self.work.progress(self._submitted.sequence + 1)
+        self._submitted = self.work.positions.held_back(now, steps_unsent)
         self.changes.submit(Submission(self._submitted, update, values))
         self._uplink.flush()
