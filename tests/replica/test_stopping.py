@@ -262,7 +262,7 @@ async def test_a_finished_run_trains_on_with_its_optimizers_state(tmp_path):
 @simulated
 async def test_the_master_keeps_what_it_owes_and_its_reservoir(tmp_path):
     async def noise(server):
-        chance = np.random.default_rng(server.rank)
+        chance = np.random.default_rng(server.config.rank)
         async with server:
             while True:
                 await asyncio.sleep(0.01)
