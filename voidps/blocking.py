@@ -83,6 +83,7 @@ class ModelParameterServer:
         is_master: bool = False,
         observer: bool = False,
         resume: bool = False,
+        adopt: bool = False,
         driver: ReplicaDriver | None = None,
         transport: Transport | None = None,
     ) -> None:
@@ -94,6 +95,7 @@ class ModelParameterServer:
             is_master=is_master,
             observer=observer,
             resume=resume,
+            adopt=adopt,
             driver=driver,
             transport=transport,
         )

@@ -93,12 +93,9 @@ async def test_a_new_run_keeps_the_earlier_one(tmp_path, monkeypatch):
 
 
 @simulated
-async def test_resuming_needs_a_run_and_the_same_number_of_shards(tmp_path):
+async def test_resuming_needs_a_run(tmp_path):
     with pytest.raises(ConfigurationError, match="no run to resume"):
         await count(tmp_path, 1, resume=True)
-    await count(tmp_path, 1)
-    with pytest.raises(ConfigurationError, match="must stay 2"):
-        await Cluster(drivers=TALLY, output=tmp_path, resume=True).__aenter__()
 
 
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "complex64", "complex128", ">i4"])

@@ -99,6 +99,10 @@ def node(
         typer.Option(min=0, metavar="N", help="Of a shard or worker. Default: the lowest free."),
     ] = None,
     resume: Resume = False,
+    adopt: Annotated[
+        bool,
+        typer.Option("--adopt", help="As a master with no files, take over the workers' run."),
+    ] = False,
     overrides: Overrides = None,
 ) -> None:
     """Run one node of a job on this machine."""
@@ -106,7 +110,7 @@ def node(
     from voidps.config import VoidConfiguration
 
     config = VoidConfiguration.from_yaml(job, overrides or ()).replace(rank=rank)
-    raise typer.Exit(run_node(config, role.value, resume))
+    raise typer.Exit(run_node(config, role.value, resume=resume, adopt=adopt))
 
 
 app.command()(word2vec)

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from voidps.cli.text import print_error
+from voidps.cli.text import outlast_full_disk, print_error
 from voidps.config import VoidConfiguration
 from voidps.config.values import Role
 from voidps.errors import ConfigurationError
@@ -13,13 +13,16 @@ from voidps.launch.script import run_script
 from voidps.node import NodeRole, Outcome, VoidParameterServer
 
 
-def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
+def run_node(config: VoidConfiguration, role: Role, *, resume: bool, adopt: bool) -> int:
+    if adopt and role != "master":
+        raise ConfigurationError(f"--adopt is for the master; a {role} just joins")
     if role == "master" and config.rank is not None:
         raise ConfigurationError("--rank is for shards and workers; a job has one master")
     if role == "shard" and (config.rank or 0) >= config.shards:
         cause = f"the job has {config.shards}, so there is no shard {config.rank or 0}"
         raise config.error_at("shards", cause=cause)
     check_node(config, role)
+    outlast_full_disk()
     log_to_stderr()
 
     def announce(address: str) -> None:
@@ -28,7 +31,7 @@ def run_node(config: VoidConfiguration, role: Role, resume: bool) -> int:
     if role == "worker" and config.script is not None:
         ending = asyncio.run(run_script(config))
     else:
-        node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume)
+        node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume, adopt=adopt)
         ending = asyncio.run(host_node(node, announce))
     if ending.outcome is Outcome.FAILED:
         print_error(str(ending))

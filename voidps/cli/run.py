@@ -17,6 +17,7 @@ from voidps.node import JobStatus, Outcome
 def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local") -> int:
     """Run the job with live progress, say how it ended, and return the exit code."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until the supervisor takes over
+    text.outlast_full_disk()
     with JobDisplay() as display:
         result = launch(config, _backend(on), display, resume=resume)
     if result.ending.outcome is Outcome.FINISHED and result.summary.status:

@@ -1,5 +1,6 @@
 """Figures and strangers' text, made fit for a terminal."""
 
+import io
 import os
 import re
 import sys
@@ -27,6 +28,29 @@ def print_output(line: str) -> None:
         print(line, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+class _LossyOutput(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        from voidps.node.storage.room import disk_fault
+
+        try:
+            return super().write(data)
+        except OSError as error:
+            if not disk_fault(error):
+                raise
+            return len(data)
+
+
+def outlast_full_disk() -> None:
+    """Output that is redirected to a full disk is dropped, instead of ending the job."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is not None and stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            stream.flush()
+            lossy = io.BufferedWriter(_LossyOutput(stream.fileno(), "w", closefd=False))
+            text = io.TextIOWrapper(lossy, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, text)
 
 
 def print_error(message: str) -> None:

@@ -37,7 +37,10 @@ _DETAILS = frozenset({"address", "lag", "bytes_received", "residual", "last_cont
 
 
 def headline(status: JobStatus) -> str:
-    return f"{text.printable(status.state)}, {text.number(status.updates)} updates"
+    line = f"{text.printable(status.state)}, {text.number(status.updates)} updates"
+    if status.waiting_for_room:
+        line += f", waiting for room ({text.printable(status.waiting_for_room)})"
+    return line
 
 
 def node_table(status: JobStatus, *, detailed: bool) -> Table:

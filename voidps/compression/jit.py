@@ -36,7 +36,7 @@ def inlined(function: _Function) -> _Function:
     return cast(_Function, register(function))
 
 
-class _OptionalCache(FunctionCache):
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """On a full disk the loop is only not kept."""
 
     def save_overload(self, sig: Any, data: Any) -> None:

@@ -18,11 +18,20 @@ from voidps.node import NodeRole, Outcome, Summary, VoidParameterServer
 
 
 async def host_node(node: VoidParameterServer, on_listening: Callable[[str], None]) -> Exit:
-    """Serve until the job ends. On SIGINT or SIGTERM, a master first writes a checkpoint."""
+    """Serve until the job ends. On SIGINT or SIGTERM, a master first writes a checkpoint.
+
+    If that has to wait for room on the disk, a second signal ends the wait.
+    """
     signalled = asyncio.Event()
     joined = asyncio.Event()
+
+    def on_signal() -> None:
+        if signalled.is_set() and joined.is_set() and node.stats.get("waiting_for_room"):
+            serving.cancel()
+        signalled.set()
+
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
     async def serve() -> None:
         async with node:

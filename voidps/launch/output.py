@@ -12,8 +12,10 @@ from pathlib import Path
 from voidps.launch.endings import BAD_USAGE, Exit
 from voidps.launcher_reports import REPORT_MARK
 from voidps.node import json_form
+from voidps.node.storage.output import append_whole
 
 _LONGEST_LINE = 1 << 16
+_MOST_UNLOGGED_BYTES = 1 << 20
 _BAR_SECONDS = 5.0
 _TRACEBACK = "Traceback (most recent call last):"
 
@@ -29,6 +31,7 @@ class NodeOutput:
         self._clock = clock
         self._bar_shown = clock()
         self._log = log
+        self._unlogged = bytearray()
         self._on_line = on_line
         self._on_listening = on_listening
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace")
@@ -52,6 +55,7 @@ class NodeOutput:
     def close(self, code: int) -> Exit:
         if rest := self._unfinished + self._decoder.decode(b"", final=True):
             self._take([rest])
+        self._write_log([])
         if self._ending:
             return dataclasses.replace(self._ending, code=code)
         traceback = self._last_traceback() if code > 0 else []
@@ -68,15 +72,25 @@ class NodeOutput:
                 kept.append(text)
             if mark:
                 self._hear(report)
-        if self._log is not None and kept:
-            # A full disk costs the log, not the job.
-            with contextlib.suppress(OSError), self._log.open("a", encoding="utf-8") as log:
-                log.write("\n".join(kept) + "\n")
+        self._write_log(kept)
         for text in kept:
             # Of a progress bar that redraws itself, a terminal would show only the last state.
             shown = text.rstrip("\r").rpartition("\r")[2]
             self._tail.append(shown)
             self._on_line(shown)
+
+    def _write_log(self, lines: list[str]) -> None:
+        """On a full disk, the latest lines wait for room."""
+        if self._log is None:
+            return
+        self._unlogged += "".join(f"{line}\n" for line in lines).encode()
+        try:
+            if self._unlogged:
+                self._log.parent.mkdir(parents=True, exist_ok=True)
+                append_whole(self._log, bytes(self._unlogged))
+                self._unlogged.clear()
+        except OSError:
+            del self._unlogged[:-_MOST_UNLOGGED_BYTES]
 
     def _hear(self, report: str) -> None:
         with contextlib.suppress(ValueError):

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,8 @@ from voidps.launch.endings import JobEnding
 from voidps.launch.nodes import NodeName
 from voidps.node import Outcome, Summary
 from voidps.node.storage.output import RUN, SUMMARY, archive_earlier_run, write_atomically
+
+logger = logging.getLogger("voidps")
 
 
 @contextlib.contextmanager
@@ -30,7 +33,6 @@ def claim(config: VoidConfiguration, resume: bool) -> Iterator[None]:
             _lock(config, folder)
             if not resume:
                 archive_earlier_run(config.output)
-            (config.output / "logs").mkdir(exist_ok=True)
         except OSError as error:
             cause = f"cannot write to {config.output}: {error.strerror}"
             raise config.error_at("output", cause=cause) from None
@@ -63,7 +65,10 @@ def settle_summary(
     summary.outcome, summary.reason = ending.outcome, ending.reason or None
     # If a misconfigured master never began, the summary in the folder is an earlier run's.
     if summary != written and config.output is not None and (written or not ending.misconfigured):
-        text = json.dumps(summary.as_dict(), indent=2)
-        with contextlib.suppress(OSError):
-            write_atomically(config.output / SUMMARY, text + "\n")
+        path = config.output / SUMMARY
+        try:
+            path.unlink(missing_ok=True)  # a wrong one must not stay, and it makes room
+            write_atomically(path, json.dumps(summary.as_dict(), indent=2) + "\n")
+        except OSError as error:
+            logger.warning("cannot write %s: %s", path, error.strerror)
     return summary

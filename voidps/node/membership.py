@@ -60,6 +60,11 @@ class Membership:
         """Take over from an earlier master, and expect those back that had not left it."""
         self.by_rank, self._awaited, self.run_phase = ranks, awaited, run_phase
 
+    def found_started(self) -> None:
+        """An adopted run has no record, so its start is known only from a worker's copy."""
+        self.run_phase = max(self.run_phase, Phase.TRAINING)
+        self._review()
+
     def expect_until(self, patience_ends: float) -> None:
         self._patience_ends = patience_ends
 

@@ -49,6 +49,8 @@ class Hello(VoidMessage):
     address: str = ""
     """Where a shard listens."""
     launch_token: str | None = None
+    generation: int = 0
+    """That of the last master to welcome it."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,14 @@ class Welcome(VoidMessage):
     rank: int | None
     shards: tuple[str, ...] = ()
     """The shards' addresses, for a worker."""
+    generation: int = 0
 
 
 @dataclass(frozen=True)
 class JoinRefused(VoidMessage):
     fault: Fault
+    is_final: bool = True
+    """If not, the node may hold the last copy of its run, and is to keep dialling."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,13 @@ class Inventory(VoidMessage):
 class Roster(VoidMessage):
     shards: tuple[str, ...]
     checkpoint: int | None
+
+
+@dataclass(frozen=True)
+class ColumnsTaken(VoidMessage):
+    """Of each table of a checkpoint with another number of shards, by the shards up to this one."""
+
+    columns: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -169,6 +181,8 @@ class Captured(VoidMessage):
 @dataclass(frozen=True)
 class Saved(VoidMessage):
     problem: str | None
+    errno: int | None = None
+    """Set if the disk is at fault."""
 
 
 # Figures and endings

@@ -22,6 +22,7 @@ from voidps.node.requests.vectors import AssignRequest, StorageDriver, VectorReq
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.handshake import link_settings
 from voidps.node.roles.master import MasterRole
+from voidps.node.roles.run_files import Beginning
 from voidps.node.roles.shard import ShardRole
 from voidps.node.roles.worker import WorkerRole
 from voidps.node.router import Router
@@ -40,6 +41,9 @@ class VoidParameterServer:
     `resume` continues the run in `config.output`. `supervised` tells a master that a launcher will
     report, through `JobControl`, how each worker ends. An `observer` is a worker without a rank,
     for which the job never waits.
+
+    With `adopt`, a master whose files are lost takes over the run that live workers hold. Entering
+    it waits for them.
     """
 
     def __init__(
@@ -51,17 +55,28 @@ class VoidParameterServer:
         resume: bool = False,
         supervised: bool = False,
         observer: bool = False,
+        adopt: bool = False,
     ) -> None:
         if not isinstance(role, NodeRole):
             raise ConfigurationError(f"role must be a NodeRole, not {role!r}")
         if observer and role is not NodeRole.WORKER:
             raise ConfigurationError(f"a {role.value} cannot be an observer")
+        if adopt and role is not NodeRole.MASTER:
+            raise ConfigurationError(f"only a master can adopt a run; a {role.value} just joins")
+        if adopt and resume:
+            raise ConfigurationError(
+                "--resume continues a run from its files, and --adopt one whose files are lost: "
+                "give only one of them"
+            )
         self.config = config
         self.role = role
         self.transport = transport or ZmqTransport()
         self.storage = Storage()
         self.clipboard = Clipboard()
-        self._resume, self._supervised, self._observer = resume, supervised, observer
+        self._supervised, self._observer = supervised, observer
+        self._beginning = (
+            Beginning.ADOPTED if adopt else Beginning.RESUMED if resume else Beginning.NEW
+        )
         self._given: list[TrainingDriver] = []
         self._started: BaseRole | None = None
 
@@ -193,7 +208,7 @@ class VoidParameterServer:
             config, self.transport, self.storage, self.clipboard, identity, life, router, membership
         )
         if self.role is NodeRole.MASTER:
-            return MasterRole(core, drivers, self._resume, self._export)
+            return MasterRole(core, drivers, self._beginning, self._export)
         joining = ShardRole if self.role is NodeRole.SHARD else WorkerRole
         return joining(core, drivers, self._observer)
 

@@ -55,6 +55,8 @@ class JobStatus(BaseModel, defer_build=True):
     identical: bool | None = None
     model_bytes: int | None = None
     checkpoints_failed: int = 0
+    waiting_for_room: str | None = None
+    """What the disk does not take, and why, for as long as that lasts."""
     master: NodeStatus
     shards: list[NodeStatus] = []
     workers: list[NodeStatus] = []
@@ -76,6 +78,7 @@ class Summary(BaseModel, defer_build=True):
         unknown: dict[str, Any] = {"updates": None, "identical": None, "workers": []}
         status = as_json_data(self.status) if self.status else unknown
         status.pop("state", None)
+        status.pop("waiting_for_room", None)
         lost = {} if self.lost_shard is None else {"lost_shard": self.lost_shard}
         return {"outcome": self.outcome.value, "reason": self.reason} | status | lost
 

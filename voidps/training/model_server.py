@@ -33,6 +33,7 @@ class ModelParameterServer:
 
     A master's `params`, if it has any, are the job's first model; otherwise the first worker's are.
     With `resume`, a master, or the worker that hosts one, continues the run in `config.output`.
+    With `adopt`, a master whose files are lost takes over the run that live workers hold.
     A `driver` stands in for the job file's. Each node needs an object of its own.
     """
 
@@ -45,6 +46,7 @@ class ModelParameterServer:
         is_master: bool = False,
         observer: bool = False,
         resume: bool = False,
+        adopt: bool = False,
         driver: ReplicaDriver | None = None,
         transport: Transport | None = None,
     ) -> None:
@@ -68,7 +70,7 @@ class ModelParameterServer:
         self._setup.local = self._local if self._trains else None
         role = NodeRole.MASTER if is_master else NodeRole.WORKER
         self._node = VoidParameterServer(
-            config, role, transport=transport, resume=resume, observer=observer
+            config, role, transport=transport, resume=resume, observer=observer, adopt=adopt
         )
         self._node.set_training_driver(self._driver)
         self._state_subscribers: list[Callable[[Arrays], object]] = []

@@ -178,7 +178,7 @@ class Word2VecTrainer(BaseTrainer):
         }
 
     def load_state(self, state: dict[str, Any]) -> None:
-        if not state:
+        if not state or self.context.shard_index is None:  # a master that shards have relieved
             return
         for key, value in self._settings().items():
             if (began := state["settings"].get(key, value)) != value:

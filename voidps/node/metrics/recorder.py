@@ -29,6 +29,7 @@ class _Backlog:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.unwritten: deque[Json] = deque(maxlen=MAX_UNWRITTEN)
+        self.problem: str | None = None
         self._pause = self._turns_to_skip = 0
 
     def flush(self, write: Callable[[list[Json]], None], is_last: bool) -> None:
@@ -38,8 +39,9 @@ class _Backlog:
         reports = [self.unwritten.popleft() for _ in range(len(self.unwritten))]
         try:
             write(reports)
-            self._pause = self._turns_to_skip = 0
+            self.problem, self._pause, self._turns_to_skip = None, 0, 0
         except OSError as error:
+            self.problem = error.strerror
             self.unwritten.extendleft(reversed(reports))
             if not self._pause:
                 logger.warning("cannot write %s for now: %s", self.path, error.strerror)
@@ -62,6 +64,11 @@ class Recorder:
         described = [head | {"step": each.step, "figures": each.figures} for each in reports]
         for destination in filter(None, (self._lines, self._events)):
             destination.unwritten.extend(described)
+
+    @property
+    def problems(self) -> dict[Path, str | None]:
+        """Why each file could not be written when that was last tried."""
+        return {each.path: each.problem for each in (self._lines, self._events) if each}
 
     def write(self, status: Json, is_last: bool) -> None:
         def append_line(path: Path, reports: list[Json]) -> None:

@@ -92,7 +92,7 @@ class DriverContext:
 
     @property
     def was_checkpointed(self) -> bool:
-        """On the master: whether an earlier master wrote a checkpoint, be it sound or not."""
+        """On the master: whether the run has had a checkpoint, even a damaged or lost one."""
         return self._identity.was_checkpointed
 
     @property
@@ -201,6 +201,10 @@ class DriverContext:
         """On the master: write a checkpoint soon, without waiting for `checkpoint_every`."""
         if self.role is NodeRole.MASTER:
             self.send(self.node_id, CheckpointWanted())
+
+    def declare_started(self) -> None:
+        """On the master: the state that was recovered shows that this run's training had begun."""
+        self._membership.found_started()
 
     def _fire(self) -> None:
         self._life.background.spawn(self._on_timer())

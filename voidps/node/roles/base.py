@@ -19,6 +19,7 @@ from voidps.node.requests.client import Requests
 from voidps.node.requests.tasks import Tasks
 from voidps.node.roles.checkpointing import SavedState
 from voidps.node.status import NodeStatus
+from voidps.node.storage.restoring import Restored
 
 REPORT_SECONDS = 1.0
 
@@ -87,9 +88,8 @@ class BaseRole(ABC):
             status.compression = dense / status.bytes_sent if dense and status.bytes_sent else None
         return status.with_extras(statistics)
 
-    async def start_drivers(self, checkpoint_number: int | None = None) -> None:
+    async def start_drivers(self, restored: Restored | None = None) -> None:
         async with self.router.hook_lock:
-            checkpoint = await self.state.restore_storage(checkpoint_number)
             for driver in self.drivers.provider.drivers:
                 if not driver.runs_on(self.identity.me.role, self.identity.shard_index is not None):
                     continue
@@ -98,8 +98,9 @@ class BaseRole(ABC):
                     on_timer = partial(self._on_timer, driver)
                     driver.context = DriverContext(self.core, self.tasks, name, on_timer)
                     await driver.init(driver.context)
-                    if checkpoint is not None:
-                        await self.state.restore_driver(driver, checkpoint)
+                    if restored is not None:
+                        state = await self.life.background.offload(restored.state_of, name)
+                        await self.life.background.offload(driver.load_state, state)
                 except Exception as error:
                     raise as_void_error(error, DriverError, f"starting {name}")  # noqa: B904
                 self.drivers.running.append(driver)

@@ -6,10 +6,12 @@ because a request started by one would reach the others. The disk is waited for 
 """
 
 import asyncio
+import contextlib
 import json
 import logging
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,18 +19,21 @@ import numpy as np
 from voidps.errors import ConfigurationError
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
-from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Captured, CheckpointWanted, Pause, Paused, Proceed, Save, Saved
 from voidps.node.requests.tasks import Tasks
+from voidps.node.storage import restoring
 from voidps.node.storage.arrays import Array
-from voidps.node.storage.checkpoint_files import Checkpoint, CheckpointFiles
+from voidps.node.storage.checkpoint_files import STORAGE, CheckpointFiles
+from voidps.node.storage.restoring import Restored
+from voidps.node.storage.room import Room, disk_fault
 from voidps.node.storage.tensor_file import TensorWriter
 from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
 
 KEPT = 3
+_A_CHECKPOINT = "a checkpoint"
 MAX_COPIED_BYTES = 16 << 20
 """Larger state is not copied first: hooks wait while it goes to the operating system's cache."""
 
@@ -48,8 +53,8 @@ class SavedState:
         if self._config.output is None:
             return None
         me = self._identity.me
-        name = "master" if me.role is NodeRole.MASTER else f"shard-{me.rank}"
-        return CheckpointFiles(self._config.output, self._identity.run, name)
+        shard = me.rank if me.role is NodeRole.SHARD else None
+        return CheckpointFiles(self._config.output, self._identity.run, shard)
 
     async def sound_numbers(self) -> list[int]:
         offload, files = self._background.offload, self.files
@@ -59,26 +64,21 @@ class SavedState:
         self.damaged = [number for number in committed if not await offload(files.is_sound, number)]
         return [number for number in committed if number not in self.damaged]
 
-    async def restore_storage(self, number: int | None) -> Checkpoint | None:
+    async def loadable_numbers(self, sound: list[int]) -> list[int]:
+        """A holder of tables needs other nodes' files too, if the number of shards has changed."""
+        if self.files is None or self._identity.shard_index is None:
+            return sound
+        arguments = (self.files, sound, self._config.shards)
+        return await self._background.offload(restoring.loadable_numbers, *arguments)
+
+    async def restore_storage(self, number: int | None) -> Restored | None:
         if number is None or self.files is None:
             return None
-        checkpoint = await self._background.offload(self.files.open, number)
-        if checkpoint.data["shards"] != self._config.shards:
-            raise self._config.error_at(
-                "shards", cause=f"must stay {checkpoint.data['shards']} for the run to be resumed"
-            )
-        self._storage.restore(checkpoint.under("storage/"), checkpoint.data["unexported"])
-        self._tasks.trained = checkpoint.data["trained"]
-        return checkpoint
-
-    async def restore_driver(self, driver: TrainingDriver, checkpoint: Checkpoint) -> None:
-        name, saved = type(driver).__name__, checkpoint.data["drivers"]
-        if name not in saved:
-            raise ConfigurationError(f"the checkpoint is of {sorted(saved)}, and lacks {name}")
-        tensors = checkpoint.under(f"drivers/{name}/")
-        await self._background.offload(
-            lambda: driver.load_state(saved[name] | {k: each.read() for k, each in tensors.items()})
-        )
+        arguments = (self.files, number, self._config.shards, self._identity.shard_index)
+        restored = await self._background.offload(restoring.restore, *arguments)
+        self._storage.restore(restored.tables, restored.unexported)
+        self._tasks.trained = restored.trained
+        return restored
 
     async def model_arrays(self) -> dict[str, Array]:
         arrays: dict[str, Array] = {}
@@ -98,7 +98,7 @@ class SavedState:
         storage = self._storage
         if self.files is None:
             raise OSError("this node has no `output` folder")
-        arrays = {f"storage/{name}": array for name, array in storage.items()}
+        arrays = {STORAGE + name: array for name, array in storage.items()}
         drivers: dict[str, Any] = {}
         for driver in self._drivers.running:
             name = type(driver).__name__
@@ -149,6 +149,7 @@ class ShardCheckpoints:
 
     def __init__(self, core: NodeCore, tasks: Tasks, state: SavedState) -> None:
         self._life, self._router, self._tasks, self._state = core.life, core.router, tasks, state
+        self._shards = core.config.shards
         router, master = core.router, [NodeRole.MASTER]
         router.route(Pause, lambda peer, _: self._spawn(self._pause(peer)), master)
         router.route(Save, lambda peer, save: self._spawn(self._save(peer, save)), master)
@@ -165,7 +166,7 @@ class ShardCheckpoints:
             self._router.send([master.id], Paused(self._tasks.trained))
 
     async def _save(self, master: Peer, save: Save) -> None:
-        problem = None
+        saved = Saved(None)
         try:
             try:
                 capture = await self._state.capture(save.number)
@@ -173,26 +174,27 @@ class ShardCheckpoints:
                 self._router.send([master.id], Captured())
             await self._life.background.offload(capture.commit)
         except Exception as error:  # a full disk, or a driver's save_state
-            problem = str(error)
+            fault = disk_fault(error)
+            saved = Saved(fault.strerror, fault.errno) if fault else Saved(str(error))
         if files := self._state.files:
-            await self._life.background.offload(
-                files.prune, (*save.keep, save.number, *self._state.damaged)
-            )
-        self._router.send([master.id], Saved(problem))
+            keep = (*save.keep, save.number, *self._state.damaged)
+            with contextlib.suppress(OSError):  # the next checkpoint tries again
+                await self._life.background.offload(files.prune, keep, self._shards)
+        self._router.send([master.id], saved)
 
 
 class MasterCheckpoints:
-    def __init__(self, core: NodeCore, tasks: Tasks, state: SavedState) -> None:
+    def __init__(self, core: NodeCore, tasks: Tasks, state: SavedState, room: Room) -> None:
         self.is_wanted = False
         self.kept: list[int] = []
         self.failures = 0
         self.trained_by_shards: dict[int, int] = {}
         self._shards, self._life, self._router = core.config.shards, core.life, core.router
-        self._tasks, self._state = tasks, state
+        self._tasks, self._state, self._room = tasks, state, room
         self._patience, self._is_hurried = core.config.failure_timeout, False
         self._writing: asyncio.Task[None] | None = None
         self._answers: Counter[type] = Counter()
-        self._problems: list[str] = []
+        self._problems: list[Exception] = []
         for kind in (Paused, Captured, Saved):
             core.router.route(kind, self._on_answer, [NodeRole.SHARD])
         core.router.route(CheckpointWanted, self._on_wanted, [NodeRole.MASTER])
@@ -202,17 +204,23 @@ class MasterCheckpoints:
         return self.is_wanted and (self._writing is None or self._writing.done())
 
     def write_meanwhile(self) -> None:
-        self._writing = self._life.background.spawn(self._write())
+        self._writing = self._life.background.spawn(self._attempt())
 
     async def write(self, *, is_last: bool = False) -> None:
-        """Cut a checkpoint, if there is an output. A failure costs only the checkpoint."""
+        """Cut a checkpoint that no other will follow, if there is an output. It waits for room."""
         self._is_hurried = True
         self._life.wake()
         if self._writing is not None:
             await asyncio.wait([self._writing])
-        await self._write(is_last)
+        until_failure = partial(self._life.wait, lambda: False)
+        await self._room.insist(_A_CHECKPOINT, partial(self._write, is_last), until_failure)
+
+    async def _attempt(self) -> None:
+        if not await self._room.attempt(_A_CHECKPOINT, self._write):
+            self.failures += 1
 
     async def _write(self, is_last: bool = False) -> None:
+        """It raises a disk's fault. Any other problem costs only the checkpoint."""
         files = self._state.files
         self._answers.clear()
         self._problems.clear()
@@ -229,7 +237,7 @@ class MasterCheckpoints:
             try:
                 capture = await self._state.capture(number, is_last)
             except Exception as error:  # a full disk, or a driver's save_state
-                self._problems.append(str(error))
+                self._problems.append(error)
             await self._hear_all(Captured)
         finally:
             self._tell(Proceed())
@@ -241,6 +249,12 @@ class MasterCheckpoints:
             lambda: self._is_hurried or all(holds() for holds in awaited), self._patience
         )
         await self._life.background.offload(self._conclude, files, number, capture)
+        if fault := next(filter(disk_fault, self._problems), None):
+            raise fault
+        if self._problems:
+            self.failures += 1
+            causes = "; ".join(map(str, self._problems))
+            logger.warning("checkpoint %d was not written: %s", number, causes)
 
     def _conclude(self, files: CheckpointFiles, number: int, capture: Capture | None) -> None:
         try:
@@ -249,12 +263,10 @@ class MasterCheckpoints:
                 self.kept = [*self.kept, number][-KEPT:]
             elif capture is not None:
                 capture.discard()
-            files.prune((*self.kept, *self._state.damaged))
-        except OSError as error:
-            self._problems.append(str(error))
-        if self._problems:
-            self.failures += 1
-            logger.warning("checkpoint %d was not written: %s", number, "; ".join(self._problems))
+        except (OSError, ConfigurationError) as error:
+            self._problems.append(error)
+        with contextlib.suppress(OSError):  # the next checkpoint tries again
+            files.prune((*self.kept, *self._state.damaged), self._shards)
 
     def _tell(self, message: VoidMessage) -> None:
         self._router.send(self._router.shards(), message)
@@ -270,4 +282,5 @@ class MasterCheckpoints:
         if isinstance(answer, Paused):
             self.trained_by_shards[shard.rank or 0] = answer.trained
         elif isinstance(answer, Saved) and answer.problem:
-            self._problems.append(f"shard {shard.rank}: {answer.problem}")
+            cause = f"shard {shard.rank}: {answer.problem}"
+            self._problems.append(OSError(answer.errno, cause) if answer.errno else OSError(cause))

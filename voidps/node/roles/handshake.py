@@ -22,6 +22,11 @@ logger = logging.getLogger("voidps")
 
 _SECONDS_BEFORE_A_LOG_LINE = 3.0
 _Admit = Callable[[Link, Hello | ControlHello], Awaitable[None]]
+_Verdict = Callable[[Hello], bool]
+
+
+class NotYetWelcomeError(HandshakeError):
+    """A refusal after which the node is to dial again."""
 
 
 def may_go_public(config: VoidConfiguration) -> bool:
@@ -56,10 +61,10 @@ class Greeter:
             bound = Address("0.0.0.0", address.port)
         return Address(address.host, Address.parse(await self._transport.listen(str(bound))).port)
 
-    async def serve(self, admit: _Admit) -> None:
+    async def serve(self, admit: _Admit, is_to_wait: _Verdict = lambda _: False) -> None:
         """Give each link that is dialled to `admit`, which raises to turn it away."""
         while True:
-            self._background.spawn(self._greet(await self._transport.accept(), admit))
+            self._background.spawn(self._greet(await self._transport.accept(), admit, is_to_wait))
 
     async def check(self, hello: Hello) -> None:
         """Raise unless it is another node of this job. End its earlier link, if it has one."""
@@ -69,23 +74,26 @@ class Greeter:
         if hello.run and hello.run != identity.run:
             raise HandshakeError(
                 f"it belongs to run {hello.run}, and this is run {identity.run}. "
-                "A master continues a run only if it is started with --resume"
+                "A master continues a run only if it is started with --resume, "
+                "or with --adopt if the run's files are lost"
             )
-        _check_drivers(hello.drivers, describe_drivers(self._provider.drivers))
-        if hello.shards != identity.shards:
-            raise HandshakeError(
-                f"`shards` is {hello.shards} there and {identity.shards} in the job"
-            )
+        self.check_job(hello)
         await self._router.links.detach(hello.node, "it dialled again")
 
+    def check_job(self, hello: Hello) -> None:
+        _check_drivers(hello.drivers, describe_drivers(self._provider.drivers))
+        if hello.shards != (shards := self._identity.shards):
+            raise HandshakeError(f"`shards` is {hello.shards} there and {shards} in the job")
+
     async def welcome(self, peer: Peer, link: Link, shards: tuple[str, ...] = ()) -> None:
-        welcome = Welcome(self._identity.me.id, self._identity.run, peer.rank, shards)
+        identity = self._identity
+        welcome = Welcome(identity.me.id, identity.run, peer.rank, shards, identity.generation)
         link.trust()
         link.send(self._router.links.codec.encode(welcome))
         await self._router.attach(peer, link)
 
-    async def _greet(self, link: Link, admit: _Admit) -> None:
-        links = self._router.links
+    async def _greet(self, link: Link, admit: _Admit, is_to_wait: _Verdict) -> None:
+        links, hello = self._router.links, None
         try:
             # A worker's loop may be busy in the user's code, so it gets as long as it would wait.
             async with asyncio.timeout(self._config.connect_timeout):
@@ -99,7 +107,8 @@ class Greeter:
             links.refuse(f"a node at {link.address}", error)
             if isinstance(error, ProtocolError):
                 error = HandshakeError(f"the two nodes differ in version or drivers: {error}")
-            link.send(links.codec.encode(JoinRefused(Fault.of(error))))
+            is_final = not (isinstance(hello, Hello) and is_to_wait(hello))
+            link.send(links.codec.encode(JoinRefused(Fault.of(error), is_final)))
             await link.close()
 
 
@@ -137,7 +146,8 @@ async def shake_hands(link: Link, codec: MessageCodec, hello: VoidMessage, whom:
             return answer
         if isinstance(answer, JoinRefused):
             error = answer.fault.error()
-            raise type(error)(f"{whom} at {link.address} refused this node: {error}")
+            kind = type(error) if answer.is_final else NotYetWelcomeError
+            raise kind(f"{whom} at {link.address} refused this node: {error}")
         raise ProtocolError(f"its answer was a {type(answer).__name__}")
     except BaseException as error:
         link.abort("the handshake failed")

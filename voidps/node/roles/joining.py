@@ -21,6 +21,7 @@ from voidps.wire import VoidMessage
 logger = logging.getLogger("voidps")
 
 _SECONDS_BETWEEN_ATTEMPTS = 0.1
+_SECONDS_AFTER_A_REFUSAL = 1.0
 
 
 class JoiningRole(BaseRole):
@@ -45,6 +46,7 @@ class JoiningRole(BaseRole):
     async def join(self, timeout: float) -> None:
         transport, codec = self.core.transport, self.router.links.codec
         address, deadline = self.config.master, now() + timeout
+        refusal = ""
         while True:
             left = max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS)
             link = await handshake.dial(transport, "the master", address, round(left, 1))
@@ -58,7 +60,13 @@ class JoiningRole(BaseRole):
                 if now() >= deadline:
                     raise PeerLostError(f"lost the master at {address}: {error}") from None
                 await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
-        self.identity.run = welcome.run
+            except handshake.NotYetWelcomeError as error:
+                if now() >= deadline:
+                    raise
+                if refusal != (refusal := str(error)):
+                    logger.warning("%s. This node keeps its model, and dials again", error)
+                await asyncio.sleep(_SECONDS_AFTER_A_REFUSAL)
+        self.identity.run, self.identity.generation = welcome.run, welcome.generation
         self.identity.me = replace(self.identity.me, rank=welcome.rank)
         master = Peer(welcome.node, NodeRole.MASTER, None, address)
         await self.router.attach(master, link)
@@ -76,6 +84,7 @@ class JoiningRole(BaseRole):
             handshake.describe_drivers(self.drivers.provider.drivers),
             address=self.address,
             launch_token=self.config.launch_token,
+            generation=self.identity.generation,
         )
 
     async def dial_shard(self, index: int, address: str, timeout: float) -> Peer:

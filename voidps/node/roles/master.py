@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -27,14 +26,16 @@ from voidps.node.protocol import (
     Welcome,
 )
 from voidps.node.roles.admission import Admission
+from voidps.node.roles.adoption import Adoption
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.checkpointing import MasterCheckpoints
 from voidps.node.roles.model_file import write_model
-from voidps.node.roles.run_files import RunFiles
+from voidps.node.roles.run_files import Beginning, RunFiles
 from voidps.node.roles.shard_roster import ShardRoster
 from voidps.node.router import HOLDERS
 from voidps.node.status import JobStatus, NodeState, Summary, as_json_data
-from voidps.node.storage import output
+from voidps.node.storage import output, restoring
+from voidps.node.storage.room import Room, Write
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")
@@ -42,17 +43,19 @@ logger = logging.getLogger("voidps")
 
 class MasterRole(BaseRole):
     def __init__(
-        self, core: NodeCore, drivers: Drivers, resume: bool, export: Callable[[], Awaitable[None]]
+        self, core: NodeCore, drivers: Drivers, beginning: Beginning, export: Write
     ) -> None:
         super().__init__(core, drivers)
         self.membership = core.membership
         self.summary: Summary | None = None
-        self._resume, self._export = resume, export
+        self._beginning, self._export = beginning, export
         self._stop: StopJob | None = None
-        self._files = RunFiles(core, drivers.provider)
+        self._room = Room()
+        self._files = RunFiles(core, drivers.provider, self._room)
         self._shards = ShardRoster(core)
         self._admission = Admission(core, drivers, self._shards, self._files, self.recorder)
-        self._checkpoints = MasterCheckpoints(core, self.tasks, self.state)
+        self._adoption = Adoption(core, drivers, self._admission.greeter, self._files)
+        self._checkpoints = MasterCheckpoints(core, self.tasks, self.state, self._room)
         core.router.route(StopJob, self._on_stop, HOLDERS)
         core.router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
 
@@ -62,8 +65,13 @@ class MasterRole(BaseRole):
         public = Address.parse(config.master)
         bound = await greeter.listen(Address.parse(config.bind or config.master))
         self.address = str(Address(public.host, public.port or bound.port))
-        self._is_resumed = await self._files.open(resume=self._resume)
-        self.life.background.spawn(greeter.serve(self._admit))
+        record = await self._files.find_run(self._beginning)
+        self._is_resumed = record is not None
+        self.life.background.spawn(greeter.serve(self._admit, self._adoption.may_hold_last_copy))
+        await self._files.open(
+            record or await self._adoption.find_run(self._beginning, self.address)
+        )
+        self._adoption.settle()
         if not config.shards:
             await self._prepare()
         self._conductor = self.life.background.spawn(self._conduct())
@@ -93,6 +101,7 @@ class MasterRole(BaseRole):
 
     async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
         if isinstance(hello, Hello):
+            await self._adoption.hold(hello, link.address)
             return await self._admission.admit(link, hello)
         # A launcher or `voidps status` is no peer, so what it says counts as this node's own.
         codec, me = self.router.links.codec, self.identity.me
@@ -139,14 +148,18 @@ class MasterRole(BaseRole):
         assert outcome is not None
         summary = Summary(outcome=outcome, reason=reason, status=self.status(), lost_shard=lost)
         text = json.dumps(summary.as_dict(), indent=2)
-        await self._files.write(output.SUMMARY, output.write_atomically, text)
+        await self._insist(output.SUMMARY, partial(self._files.write, output.SUMMARY, text))
         self.summary = summary
 
     async def _prepare(self) -> None:
         config = self.config
         own = await self.state.sound_numbers() if self._is_resumed else []
-        was_checkpointed = self.identity.was_checkpointed = bool(own or self.state.damaged)
-        number = await self._shards.gather(own)
+        was_checkpointed = bool(own or self.state.damaged) or self._adoption.has_adopted
+        self.identity.was_checkpointed = was_checkpointed
+        number = await self._shards.gather(await self.state.loadable_numbers(own))
+        if own and (files := self.state.files):
+            check = partial(restoring.check_no_work_is_skipped, files, max(own), number)
+            await self.life.background.offload(check, config.shards)
         needs_one = not all(driver.recovers_from_peers for driver in self.drivers.provider.drivers)
         if number is None and was_checkpointed and needs_one and not self._shards.went_on:
             raise ConfigurationError(
@@ -156,7 +169,10 @@ class MasterRole(BaseRole):
         self._checkpoints.kept = [kept for kept in own if number and kept <= number]
         if number is not None:
             logger.info("resuming run %s from checkpoint %d", self.identity.run, number)
-        await self.start_drivers(number)
+        restored = await self.state.restore_storage(number)
+        await self.start_drivers(restored)
+        if restored is not None:
+            await self.life.background.offload(restored.settle_on_master, self.core.storage)
         await self._shards.start(number)
         # Without a checkpoint the workers hold all there is, so the first is waited for longer.
         patience = config.failure_timeout if was_checkpointed else config.rejoin_timeout
@@ -195,13 +211,13 @@ class MasterRole(BaseRole):
                 membership.advance()
                 if membership.phase is Phase.ENDED:
                     # Once workers leave with the final model, no new master may let it change.
-                    await self._files.save_record()
+                    await self._insist(output.RUN, self._files.write_record)
                 if event := membership.phase.event:
                     await self.drivers.tell("on_job_event", event)
 
     async def _close(self) -> str | None:
         """End a job that has run its course. Gives the reason if it must count as failed."""
-        membership, folder = self.membership, self.config.output
+        membership = self.membership
         await self._checkpoints.write()
         if lost := list(membership.in_state(NodeState.LOST)):
             logger.warning("the job ends without the workers %s, and what they had not sent", lost)
@@ -217,18 +233,31 @@ class MasterRole(BaseRole):
         if updates == 0:
             reasons.append("nothing was trained")
         else:
-            if folder is not None:
-                arrays = await self.state.model_arrays()
-                path = folder / output.MODEL
-                await write_model(path, arrays, self.requests.ask, self.life.background)
-            await self._export()
+            await self._write_results()
         await self._advance()
         self.life.check()
         self._announce(Outcome.FAILED if reasons else Outcome.FINISHED, None)
         await self._see_workers_off()
         membership.all_have_left()
-        await self._files.save_record()
+        await self._insist(output.RUN, self._files.write_record)
         return "; ".join(reasons) or None
+
+    async def _write_results(self) -> None:
+        """The last checkpoint is on the disk, so an interruption may end the wait for room."""
+        writes: dict[str, Write] = {}
+        if (folder := self.config.output) is not None:
+            arrays, background = await self.state.model_arrays(), self.life.background
+            path, ask = folder / output.MODEL, self.requests.ask
+            writes[str(path)] = partial(write_model, path, arrays, ask, background)
+        for what, write in (writes | {"the drivers' results": self._export}).items():
+            if not await self._room.insist(what, write, self._is_cut_short_within):
+                raise JobFinishedError("the job was interrupted")
+
+    async def _insist(self, name: str, write: Write) -> None:
+        await self._room.insist(self._files.describe(name), write, self._is_cut_short_within)
+
+    async def _is_cut_short_within(self, seconds: float) -> bool:
+        return await self.life.until(lambda: self._stop or self.life.failure, seconds)
 
     async def _see_workers_off(self) -> None:
         def remaining(*, certain: bool) -> list[Peer]:
@@ -244,7 +273,8 @@ class MasterRole(BaseRole):
     def _announce(self, outcome: Outcome, error: VoidError | None) -> None:
         self.membership.outcome = outcome
         # Workers of an interrupted master keep their copies, and wait for it to be resumed.
-        if outcome is not Outcome.INTERRUPTED or self.config.shards:
+        is_resumable = outcome is Outcome.INTERRUPTED and not self.config.shards
+        if not is_resumable and not self._adoption.lacks_the_model:
             self._admission.announce(JobEnded(outcome, Fault.of(error) if error else None))
 
     # Figures
@@ -258,7 +288,7 @@ class MasterRole(BaseRole):
             row.state = membership.by_rank[rank].state
             if counted := tally.workers.get(rank):
                 row.steps, row.lag = counted.steps, counted.lag
-        return JobStatus(
+        status = JobStatus(
             state=membership.outcome
             or ("training" if membership.run_phase.is_started else "waiting"),
             run=self.identity.run,
@@ -270,6 +300,9 @@ class MasterRole(BaseRole):
             shards=list(self._admission.reports.rows(NodeRole.SHARD).values()),
             workers=list(workers.values()),
         )
+        if problem := self._room.problem:
+            status.waiting_for_room = problem
+        return status
 
     def stats(self) -> dict[str, Any]:
         status = as_json_data(self.status())
@@ -283,6 +316,9 @@ class MasterRole(BaseRole):
 
     async def each_second(self) -> None:
         if self.config.output and self.membership.by_rank and self.summary is None:
+            await self._files.save_record()
             self.recorder.add(self.identity.me, self.figures.take_unsent())
             status, is_last = as_json_data(self.status()), self.membership.outcome is not None
             await self.life.background.offload(self.recorder.write, status, is_last)
+            for path, problem in self.recorder.problems.items():
+                self._room.note(str(path), problem)

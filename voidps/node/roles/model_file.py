@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from voidps.errors import DriverError, VoidError
+from voidps.errors import DriverError
 from voidps.node.concurrency import Background
 from voidps.node.requests.vectors import ExportsRequest, VectorRequest, rows_of
 from voidps.node.storage.arrays import Array
@@ -28,20 +28,15 @@ async def write_model(
     forms = sliced | {name: Form(array.dtype, array.shape) for name, array in whole.items()}
     if not forms:
         return
+    writer = await offload(TensorWriter, path, forms, {"format": "pt"})
     try:
-        writer = await offload(TensorWriter, path, forms, {"format": "pt"})
-        try:
-            for name in writer.order:
-                if name in whole:
-                    await offload(writer.write, whole[name])
-                    continue
-                form = sliced[name]
-                for rows in form.row_blocks() if len(form.shape) > 1 else [None]:
-                    await offload(writer.write, await ask(VectorRequest(name, rows_of(rows))))
-            await offload(writer.commit)
-        finally:
-            writer.discard()
-    except OSError as error:
-        raise VoidError(
-            f"cannot write {path}: {error.strerror}. Make room, and run again with --resume"
-        ) from None
+        for name in writer.order:
+            if name in whole:
+                await offload(writer.write, whole[name])
+                continue
+            form = sliced[name]
+            for rows in form.row_blocks() if len(form.shape) > 1 else [None]:
+                await offload(writer.write, await ask(VectorRequest(name, rows_of(rows))))
+        await offload(writer.commit)
+    finally:
+        writer.discard()

@@ -9,6 +9,7 @@ from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import (
+    ColumnsTaken,
     ControlHello,
     Fault,
     Goodbye,
@@ -32,8 +33,11 @@ class ShardRole(JoiningRole):
         self._has_roster = False
         self._is_serving = False
         self._departed: set[str] = set()
+        self._columns_taken: dict[int | None, dict[str, int]] = {-1: {}}
+        """By the shards up to each one, from a checkpoint with another number of them."""
         ShardCheckpoints(core, self.tasks, self.state)
         self.router.route(Roster, self._on_roster, [NodeRole.MASTER])
+        self.router.route(ColumnsTaken, self._on_columns_taken, [NodeRole.SHARD])
         self.router.route(Goodbye, lambda peer, _: self._departed.add(peer.id), [NodeRole.SHARD])
         self.router.on_lost.append(self._on_shard_lost)
         self.life.on_failure.append(self._report_failure)
@@ -63,7 +67,9 @@ class ShardRole(JoiningRole):
         return Address("::" if ":" in master.host else "0.0.0.0", port)
 
     async def welcomed(self, master: Peer, welcome: Welcome) -> None:
-        numbers = [] if self._has_roster else await self.state.sound_numbers()
+        numbers = []
+        if not self._has_roster:
+            numbers = await self.state.loadable_numbers(await self.state.sound_numbers())
         self.router.send([master.id], Inventory(self._has_roster, tuple(numbers)))
 
     async def reach(self, shard: int) -> Peer:
@@ -102,10 +108,27 @@ class ShardRole(JoiningRole):
                 await self.dial_shard(index, roster.shards[index], timeout)
             others = [i for i in range(len(roster.shards)) if i != self.identity.me.rank]
             await self.life.wait(lambda: all(map(self.shard_peer, others)))
-            await self.start_drivers(roster.checkpoint)
+            await self._start_from(roster.checkpoint)
             self._is_serving = True
         await self.life.wait(lambda: self._is_serving)
         self.router.send([master.id], Serving())
+
+    async def _start_from(self, checkpoint: int | None) -> None:
+        restored = await self.state.restore_storage(checkpoint)
+        if restored is None or (resharding := restored.resharding) is None:
+            await self.start_drivers(restored)
+            return
+        index, last, taken = self.identity.me.rank or 0, self.config.shards - 1, self._columns_taken
+        await self.life.wait(lambda: index - 1 in taken)
+        resharding.start_after(taken[index - 1])
+        await self.start_drivers(restored)
+        taken[index] = resharding.taken()
+        self.router.send(self.router.shards(), ColumnsTaken(taken[index]))
+        await self.life.wait(lambda: last in taken)
+        await self.life.background.offload(resharding.settle, self.core.storage, taken[last])
+
+    def _on_columns_taken(self, shard: Peer, message: ColumnsTaken) -> None:
+        self._columns_taken[shard.rank] = message.columns
 
     async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
         if not isinstance(hello, Hello) or not hello.run or hello.role is NodeRole.MASTER:

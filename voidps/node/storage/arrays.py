@@ -1,17 +1,30 @@
 """A node's named arrays."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from voidps.errors import ConfigurationError
-from voidps.node.storage.tensor_file import SavedTensor
 
 Array = NDArray[Any]
 Row = int | slice | Array | list[int] | None
 _Array = TypeVar("_Array", bound=Array)
+
+
+class SavedArray(Protocol):
+    """An array in a checkpoint, not read yet."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def fits(self, array: Array) -> bool: ...
+
+    def read_into(self, array: Array) -> None: ...
 
 
 class Storage(Mapping[str, Array]):
@@ -22,7 +35,7 @@ class Storage(Mapping[str, Array]):
 
     def __init__(self) -> None:
         self._arrays: dict[str, Array] = {}
-        self._saved: dict[str, SavedTensor] = {}
+        self._saved: dict[str, SavedArray] = {}
         self._unexported: set[str] = set()
 
     def add(self, name: str, array: _Array, *, export: bool = True) -> _Array:
@@ -35,7 +48,7 @@ class Storage(Mapping[str, Array]):
         if not isinstance(array, np.ndarray) or array.dtype.hasobject or array.dtype.kind in "SUMm":
             raise ConfigurationError(f"the storage holds NumPy arrays of numbers; {name!r} is not")
         if saved := self._saved.get(name):
-            if (saved.shape, saved.dtype) != (array.shape, array.dtype):
+            if not saved.fits(array):
                 raise ConfigurationError(
                     f"{name!r} is {saved.dtype} {saved.shape} in the checkpoint but {array.dtype} "
                     f"{array.shape} here: resume with the settings that the run began with"
@@ -45,10 +58,15 @@ class Storage(Mapping[str, Array]):
         (self._unexported.discard if export else self._unexported.add)(name)
         return array
 
-    def restore(self, saved: Mapping[str, SavedTensor], unexported: list[str]) -> None:
+    def restore(self, saved: Mapping[str, SavedArray], unexported: list[str]) -> None:
         """Offer a checkpoint's arrays. Each is read when it is added, or first asked for."""
         self._saved = dict(saved)
         self._unexported = set(unexported)
+
+    def drop_unread(self, names: Iterable[str]) -> None:
+        """Withdraw those of a checkpoint's arrays that other nodes hold now."""
+        for name in list(names):
+            self._saved.pop(name, None)
 
     def is_exported(self, name: str) -> bool:
         return name not in self._unexported

@@ -4,6 +4,7 @@ A checkpoint is a folder with one safetensors file for the master and one for ea
 counts only once the checksum beside it exists and matches, and the master's is written last.
 """
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -14,8 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from voidps.errors import ConfigurationError
 from voidps.node.storage.output import write_atomically
@@ -23,7 +25,12 @@ from voidps.node.storage.tensor_file import Array, Form, SavedTensor, TensorWrit
 
 logger = logging.getLogger("voidps")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+MAX_DATA_IN_HEADER = 16 << 20
+"""More JSON than this is stored as a tensor, which is all that version 2 adds."""
+STORAGE = "storage/"
+_DATA = "data"
+_SHARDS_FILE = re.compile(r"shard-(\d+)\.")
 _FOLDER = re.compile(r"(?P<number>\d+)-(?P<run>.+)")
 
 
@@ -42,10 +49,15 @@ class Checkpoint:
 class CheckpointFiles:
     """The files of one node in one run. All methods block."""
 
-    def __init__(self, output: Path, run: str, node: str) -> None:
-        self._root = output / "checkpoints"
-        self._run = run
-        self._node = node
+    def __init__(self, output: Path, run: str, shard: int | None) -> None:
+        """Without a `shard`, the master's."""
+        self.is_masters = shard is None
+        self._output, self._root, self._run = output, output / "checkpoints", run
+        self._node = "master" if shard is None else f"shard-{shard}"
+
+    def of_holders(self, shards: int) -> list["CheckpointFiles"]:
+        """Those with the tables, in a job of so many shards."""
+        return [CheckpointFiles(self._output, self._run, i) for i in range(shards) or [None]]
 
     @staticmethod
     def latest_run(output: Path) -> str | None:
@@ -59,29 +71,27 @@ class CheckpointFiles:
     def committed_numbers(self) -> list[int]:
         return [n for n in self.numbers() if _checksum_path(self._path(n)).exists()]
 
+    def folder(self, number: int) -> Path:
+        return self._root / f"{number:06d}-{self._run}"
+
     def open(self, number: int) -> Checkpoint:
-        path = self._path(number)
-        with safe_open(path, "numpy") as file:
-            metadata = file.metadata()
-        if int(metadata["format_version"]) > FORMAT_VERSION:
-            raise ConfigurationError(
-                f"{path} has format version {metadata['format_version']}, and this voidps reads up "
-                f"to {FORMAT_VERSION}: upgrade it"
-            )
-        tensors = {
-            key: SavedTensor(dtype_named(dtype), tuple(shape), path, key)
-            for key, (dtype, shape) in json.loads(metadata["arrays"]).items()
-        }
-        return Checkpoint(json.loads(metadata["data"]), tensors)
+        return _open(self._path(number))
+
+    def shards_in(self, number: int) -> int | None:
+        """How many the job had then, by this node's file or else by any other that opens."""
+        for path in (self._path(number), *sorted(self.folder(number).glob("*.safetensors"))):
+            with contextlib.suppress(OSError, SafetensorError, ValueError, LookupError, TypeError):
+                return int(_open(path).data["shards"])
+        return None
 
     def write(self, number: int, data: str, arrays: Mapping[str, Array]) -> TensorWriter:
         """Hand the arrays and the JSON `data` to the operating system. `commit` has to follow."""
+        metadata = {"format_version": "1", _DATA: data}
+        if len(data) > MAX_DATA_IN_HEADER:
+            metadata = {"format_version": "2"}
+            arrays = {**arrays, _DATA: np.frombuffer(data.encode(), np.uint8)}
         forms = {key: Form(array.dtype, array.shape) for key, array in arrays.items()}
-        metadata = {
-            "format_version": str(FORMAT_VERSION),
-            "data": data,
-            "arrays": json.dumps({key: [f.dtype.name, f.shape] for key, f in forms.items()}),
-        }
+        metadata["arrays"] = json.dumps({key: [f.dtype.name, f.shape] for key, f in forms.items()})
         writer = TensorWriter(self._path(number), forms, metadata)
         try:
             for key in writer.order:
@@ -99,12 +109,17 @@ class CheckpointFiles:
         path = self._path(number)
         write_atomically(_checksum_path(path), _checksum(path) + "\n")
 
-    def prune(self, keep: Collection[int]) -> None:
-        """Remove this node's files of other checkpoints, and folders that end up empty."""
+    def prune(self, keep: Collection[int], shards: int) -> None:
+        """Remove this node's files of other checkpoints, and folders that end up empty.
+
+        The files of shards that the job no longer has go with them.
+        """
         for number in set(self.numbers()) - set(keep):
-            folder = self._path(number).parent
-            for path in folder.glob(f"{self._node}.*"):
-                path.unlink(missing_ok=True)
+            folder = self.folder(number)
+            for path in folder.glob("*"):
+                node, shard = path.name.partition(".")[0], _SHARDS_FILE.match(path.name)
+                if node == self._node or (shard and int(shard[1]) >= shards):
+                    path.unlink(missing_ok=True)
             if not any(folder.glob("*")):
                 shutil.rmtree(folder, ignore_errors=True)
 
@@ -120,7 +135,23 @@ class CheckpointFiles:
         return False
 
     def _path(self, number: int) -> Path:
-        return self._root / f"{number:06d}-{self._run}" / f"{self._node}.safetensors"
+        return self.folder(number) / f"{self._node}.safetensors"
+
+
+def _open(path: Path) -> Checkpoint:
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    if int(metadata["format_version"]) > FORMAT_VERSION:
+        raise ConfigurationError(
+            f"{path} has format version {metadata['format_version']}, and this voidps reads up "
+            f"to {FORMAT_VERSION}: upgrade it"
+        )
+    tensors = {
+        key: SavedTensor(dtype_named(dtype), tuple(shape), path, key)
+        for key, (dtype, shape) in json.loads(metadata["arrays"]).items()
+    }
+    data = metadata[_DATA] if _DATA in metadata else tensors.pop(_DATA).read().tobytes()
+    return Checkpoint(json.loads(data), tensors)
 
 
 def _folders(root: Path) -> list[re.Match[str]]:

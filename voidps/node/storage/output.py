@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from voidps.errors import ConfigurationError
+from voidps.node.storage.room import FULL
 
 logger = logging.getLogger("voidps")
 
@@ -74,7 +75,17 @@ def prepare_folder(output: Path) -> None:
         output.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=output).close()
     except OSError as error:
-        raise ConfigurationError(f"cannot write to the output {output}: {error.strerror}") from None
+        if error.errno not in FULL:  # room may come, and workers may be waiting for this master
+            raise _unwritable(output, error) from None
+
+
+def _unwritable(output: Path, error: OSError) -> ConfigurationError:
+    return ConfigurationError(f"cannot write to the output {output}: {error.strerror}")
+
+
+def archived_runs(output: Path) -> set[str]:
+    records = (read_run_record(place) for place in output.glob("earlier/*/"))
+    return {record.run for record in records if record}
 
 
 def archive_earlier_run(output: Path) -> Path | None:
@@ -89,7 +100,10 @@ def archive_earlier_run(output: Path) -> Path | None:
         return None
     places = (output / "earlier" / str(number) for number in itertools.count(1))
     place = next(place for place in places if not place.exists())
-    place.mkdir(parents=True)
+    try:
+        place.mkdir(parents=True)
+    except OSError as error:
+        raise _unwritable(output, error) from None
     for name in found:
         (output / name).rename(place / name)
     logger.warning("moved the earlier run's files to %s", place)
@@ -99,6 +113,7 @@ def archive_earlier_run(output: Path) -> Path | None:
 
 
 def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8") as file:

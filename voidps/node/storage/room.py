@@ -34,6 +34,13 @@ class Room:
         causes = dict.fromkeys(self._causes.values())
         return f"cannot write {', '.join(self._causes)}: {'; '.join(causes)}" if causes else None
 
+    def note(self, what: str, cause: str | None) -> None:
+        """For a file whose writer does its own logging and trying again."""
+        if cause is None:
+            self._causes.pop(what, None)
+        else:
+            self._causes[what] = cause
+
     async def attempt(self, what: str, write: Write) -> bool:
         """False if the disk did not take it. Any other error is raised."""
         try:

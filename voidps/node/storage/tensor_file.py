@@ -16,9 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from voidps.errors import ConfigurationError
+
 Array = NDArray[Any]
 
 BLOCK_BYTES = 8 << 20
+MAX_HEADER_BYTES = 100_000_000
 
 _CODES = {
     "bool": "BOOL",
@@ -72,6 +75,11 @@ class TensorWriter:
             offset = end
         text = json.dumps(header).encode()
         text += b" " * (-len(text) % 8)
+        if len(text) > MAX_HEADER_BYTES:
+            raise ConfigurationError(
+                f"{path.name} would not open again: the names and shapes of its {len(forms):,} "
+                f"arrays take {len(text):,} bytes, and safetensors reads {MAX_HEADER_BYTES:,}"
+            )
         path.parent.mkdir(parents=True, exist_ok=True)
         self._file = self.partial.open("wb")
         self._unwritten = len(text).to_bytes(8, "little") + text
@@ -119,11 +127,23 @@ class SavedTensor(Form):
     path: Path
     key: str
 
-    def read_into(self, array: Array) -> None:
-        for rows in self.row_blocks():
+    def fits(self, array: Array) -> bool:
+        return (self.shape, self.dtype) == (array.shape, array.dtype)
+
+    def read_into(self, array: Array, first_column: int = 0) -> None:
+        """Fill `array` with as many columns as it has."""
+        spans: list[tuple[Any, Any]]
+        if len(self.shape) == 1:
+            blocks = Form(self.dtype, array.shape).row_blocks()
+            spans = [(b, slice(first_column + b.start, first_column + b.stop)) for b in blocks]
+        else:
+            columns = [slice(None)] * (array.ndim - 2)
+            columns += [slice(first_column, first_column + width) for width in array.shape[-1:]]
+            spans = [(rows, (rows, *columns)) for rows in self.row_blocks()]
+        for rows, span in spans:
             # Opened anew for each block, because mapped pages count as the node's memory.
             with safe_open(self.path, "numpy") as file:
-                block = file.get_slice(self.key)[rows] if self.shape else file.get_tensor(self.key)
+                block = file.get_slice(self.key)[span] if self.shape else file.get_tensor(self.key)
             flat = np.ascontiguousarray(block).reshape(-1).view(self.dtype)
             array[rows] = flat.reshape(array[rows].shape)
 

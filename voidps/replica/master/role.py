@@ -114,6 +114,8 @@ class LogMaster(LogRole):
             self._set_timer(leader.deadline)
             if leader.copy is not None and not had_copy:
                 self.context.request_checkpoint()
+                if leader.copy.ledger.is_started:
+                    self.context.declare_started()
         self.tell_subscribers()
 
     def _set_timer(self, when: float | None) -> None:
