@@ -13,6 +13,7 @@ from voidps.replica.log.ledger import Ledger
 from voidps.replica.log.observation import AppliedUpdate, Observation
 from voidps.replica.log.protocol import REPLICA_MESSAGES, Greeting
 from voidps.replica.log.tail import IndexedTail
+from voidps.replica.master.journal import Journal
 from voidps.replica.master.role import LogMaster
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
@@ -98,7 +99,9 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         setup, budget = self.role_setup, context.configuration.buffer_bytes
         self.updates_buffer.budget = min(budget, self.updates_buffer.budget)
         if context.role is NodeRole.MASTER:
-            self._role = LogMaster(context, self, setup)
+            output = context.configuration.output
+            journal = Journal(output, self.accepted_types(), context.now) if output else None
+            self._role = LogMaster(context, self, setup, journal)
         elif setup.local is None:
             self._role = LogObserver(context, self, setup)
         else:

@@ -152,6 +152,9 @@ class Algorithm(ABC):
         """How many of a worker's latest held updates the last publication did not stand for."""
         return 0
 
+    def limit_rate(self, bytes_a_second: float | None) -> None:  # noqa: B027
+        """A joiner would soon have the model if the log grew no faster. None ends the request."""
+
     def deadline(self) -> float | None:
         """When `publish` wants to be asked, should nothing else happen."""
         return None

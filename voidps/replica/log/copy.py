@@ -10,7 +10,7 @@ from voidps.errors import ProtocolError
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
 from voidps.replica.log.algorithm import Algorithm
-from voidps.replica.log.entries import Entry, Publication, Submission
+from voidps.replica.log.entries import Entry, Publication, Submission, TermOpened
 from voidps.replica.log.ledger import Ledger
 from voidps.replica.log.protocol import ArrayForm, Position, SnapshotHeader
 from voidps.replica.model import buffers
@@ -59,7 +59,8 @@ class Copy:
     def fold(self, entry: Entry, algorithm: Algorithm, local: Weights | None = None) -> None:
         """Take the next entry in. `local` weights, if given, move as far as the shared ones."""
         self.ledger.apply(entry)
-        self.position = Position(*self.position.reign, self.position.index + 1)
+        reign = (entry.term, entry.master) if isinstance(entry, TermOpened) else self.position.reign
+        self.position = Position(*reign, self.position.index + 1)
         if not isinstance(entry, Submission | Publication):
             return
         shared = self.shared

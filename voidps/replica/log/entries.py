@@ -54,6 +54,14 @@ class Publication(Entry):
 
 
 @dataclass(frozen=True)
+class TermOpened(Entry):
+    """A master's first entry. Copies that reach it by the last term's log need no snapshot."""
+
+    term: int
+    master: str
+
+
+@dataclass(frozen=True)
 class Joined(Entry):
     worker: str
     rank: int
@@ -85,4 +93,14 @@ class Ended(Entry):
     """The model has been written, and no longer changes."""
 
 
-ENTRY_TYPES = (Submission, Publication, Joined, Departed, Finished, Started, Closing, Ended)
+ENTRY_TYPES = (
+    TermOpened,
+    Submission,
+    Publication,
+    Joined,
+    Departed,
+    Finished,
+    Started,
+    Closing,
+    Ended,
+)

@@ -87,6 +87,22 @@ class Dropped(VoidMessage):
     """What was wrong with it. None if nothing was, as with one that missed its round."""
 
 
+@dataclass(frozen=True)
+class TooSlow(VoidMessage):
+    """The log grows faster than the reader's link carries it. Both are in bytes a second."""
+
+    link_rate: float
+    log_rate: float
+
+    def __str__(self) -> str:
+        link, log = (f"{rate * 8e-6:,.2f} Mbit/s" for rate in (self.link_rate, self.log_rate))
+        return (
+            f"it receives {link}, and the job's updates take {log}. It goes from one snapshot of "
+            "the model to the next, so its work is stale. Give it a faster link, or have the "
+            "driver send less"
+        )
+
+
 # From a copy
 
 
@@ -233,7 +249,7 @@ class Forwarded(VoidMessage):
 REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
     *ENTRY_TYPES,
     *(Greeting, Continue, Append, Echo, Held, Dropped, Submit, Ack, HandIn, FinalChecksum),
-    *(TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
+    *(TooSlow, TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
     *(SnapshotOffer, SnapshotWanted, ReceiptsWanted, StateWanted, Forwarded),
     *(Standing, SaveWanted, SaveDone),
 )

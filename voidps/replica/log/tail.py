@@ -19,6 +19,9 @@ class IndexedTail(Generic[_Item]):
         self.last_index = last_index
         self.nbytes = 0
         self._items: deque[tuple[_Item, int]] = deque()
+        self._starts: deque[int] = deque()
+        """For each item, the bytes that had been appended before it."""
+        self._appended_bytes = 0
         self._cursors: dict[Hashable, int] = {}
 
     def __len__(self) -> int:
@@ -28,12 +31,19 @@ class IndexedTail(Generic[_Item]):
         while self._items and self.nbytes + size > self.budget:
             self._drop_oldest()
         self._items.append((item, size))
+        self._starts.append(self._appended_bytes)
+        self._appended_bytes += size
         self.nbytes += size
         self.last_index += 1
         return self.last_index
 
     def holds_all_after(self, index: int) -> bool:
         return self.last_index - len(self._items) <= index <= self.last_index
+
+    def bytes_after(self, index: int) -> int:
+        """The size of all that follows `index`, which has to be held."""
+        count = self.last_index - index
+        return self._appended_bytes - self._starts[-count] if count else 0
 
     def add_consumer(self, consumer: Hashable, after: int | None = None) -> None:
         """Let it read what follows index `after`; by default, all that is still held."""
@@ -61,3 +71,4 @@ class IndexedTail(Generic[_Item]):
 
     def _drop_oldest(self) -> None:
         self.nbytes -= self._items.popleft()[1]
+        self._starts.popleft()

@@ -36,18 +36,25 @@ def cut_part(arrays: Mapping[str, Array], wanted: PartWanted) -> Part:
 
 
 class Download:
-    """Fetches what is on offer, but takes over each array in `held` that is equal already."""
+    """Fetches what is on offer, but takes over each array in `held` that is equal already.
 
-    def __init__(self, offer: Offer, held: Mapping[str, Array]) -> None:
+    It goes on where an `earlier` one stopped, in each array that is still the same.
+    """
+
+    def __init__(
+        self, offer: Offer, held: Mapping[str, Array], earlier: "Download | None" = None
+    ) -> None:
         self.offer = offer
         self.arrays: Arrays = {}
-        self._fetched: list[str] = []
+        self._fetched: dict[str, int] = {}
+        """For each array that is not in `held`, how many of its bytes have come."""
         for key, form in offer.arrays.items():
             if key in held and forms_of({key: held[key]})[key] == form:
                 self.arrays[key] = held[key]
+            elif earlier and key in earlier._fetched and earlier.offer.arrays[key] == form:
+                self.arrays[key], self._fetched[key] = earlier.arrays[key], earlier._fetched[key]
             else:
-                self.arrays[key] = _allocate(form)
-                self._fetched.append(key)
+                self.arrays[key], self._fetched[key] = _allocate(form), 0
         self._unasked = deque(self._parts())
         self._asked: deque[PartWanted] = deque()
 
@@ -73,12 +80,13 @@ class Download:
         for key, start, stop in spans:
             dense.as_bytes(self.arrays[key])[start:stop] = part.data[offset : offset + stop - start]
             offset += stop - start
+            self._fetched[key] = stop
 
     def _parts(self) -> Iterator[PartWanted]:
         spans: list[tuple[str, int, int]] = []
         room = PART_BYTES
-        for key in self._fetched:
-            start, size = 0, self.arrays[key].nbytes
+        for key, start in self._fetched.items():
+            size = self.arrays[key].nbytes
             while start < size:
                 stop = min(size, start + room)
                 spans.append((key, start, stop))

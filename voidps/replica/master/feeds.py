@@ -1,17 +1,19 @@
 """The master's log on its way to each reader.
 
-A reader is sent entries while less than the budget of them is unacknowledged. One that has no copy
-on this log, or has fallen off its end, is offered a snapshot and then the entries after it.
-There is one snapshot at a time, shared by its readers and by the checkpoint being written.
+- A reader is sent entries while less than the budget is unacknowledged and its link has room.
+- One that has no copy on this log, or for which the entries would cost more than the model, is
+  offered a snapshot and then the entries after it. Meanwhile the log may grow to the model's size,
+  so any link that is faster than the log catches up. A slower one is told.
+- Readers and the checkpoint share one snapshot. It is kept for a reader that is cut off, and a
+  second one is taken only if a slow link holds on to the first.
 """
 
 import itertools
 import weakref
-from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 
 from voidps.replica import dense
-from voidps.replica.layout import Array, Arrays
+from voidps.replica.layout import Array
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Entry, Submission
 from voidps.replica.log.protocol import (
@@ -24,47 +26,46 @@ from voidps.replica.log.protocol import (
     Position,
     SnapshotOffer,
     Taken,
+    TooSlow,
     entry_size,
 )
 from voidps.replica.log.tail import IndexedTail
 from voidps.replica.log.transfer import cut_part, forms_of
+from voidps.replica.master.feed import Feed, Snapshot
+from voidps.replica.master.flow import LEAST_WINDOW_BYTES, Flow
 
-
-@dataclass(frozen=True, eq=False)
-class Snapshot:
-    offer: SnapshotOffer
-    arrays: Arrays
-
-    @property
-    def index(self) -> int:
-        return self.offer.header.position.index
-
-
-@dataclass(eq=False)
-class _Feed:
-    trains: bool
-    folded: int = 0
-    is_on_log: bool = False
-    snapshot: Snapshot | None = None
-    last_asked: float = 0.0
-    is_dormant: bool = False
-    """It stopped asking for a snapshot that others needed renewed. It gets one when it wakes."""
-    unfolded: deque[tuple[int, int]] = field(default_factory=deque)
-    unfolded_bytes: int = 0
-
-    def sent(self, index: int, size: int) -> None:
-        self.unfolded.append((index, size))
-        self.unfolded_bytes += size
+_SLOW_SECONDS = 2.0
+"""A link that has been busy for so long is not just taking a burst."""
+_POLL_SECONDS = 0.005, 0.25
+_LOGS_SHARE_OF_A_JOINERS_LINK = 0.1
 
 
 class Feeds:
-    def __init__(self, copy: Copy, budget: int, patience: float, out: Outgoing) -> None:
-        self.log: IndexedTail[Entry] = IndexedTail(budget, copy.position.index)
+    def __init__(
+        self,
+        copy: Copy,
+        history: Sequence[Entry],
+        budget: int,
+        patience: float,
+        queued_bytes: Callable[[str], int],
+        out: Outgoing,
+    ) -> None:
+        """`history` is the last term's entries that led up to `copy`, as far as they are known."""
+        self.log: IndexedTail[Entry] = IndexedTail(budget, copy.position.index - len(history))
+        for entry in history:
+            self.log.append(entry, entry_size(entry))
         self.deadline: float | None = None
+        self.rate_for_joiners: float | None = None
+        """The bytes a second of log beside which those who fetch the model soon have it."""
         self._copy = copy
+        self._last_term_ended = copy.position
+        self._snapshot_bytes = sum(array.nbytes for array in copy.arrays().values())
+        self._budget = budget
         self._patience = patience
+        self._queued_bytes = queued_bytes
         self._out = out
-        self._readers: dict[str, _Feed] = {}
+        self._readers: dict[str, Feed] = {}
+        self._interrupted: dict[str, Snapshot] = {}
         self._numbers = itertools.count(1)
         self._offer: SnapshotOffer | None = None
         self._offered: weakref.WeakValueDictionary[str, Array] = weakref.WeakValueDictionary()
@@ -72,68 +73,112 @@ class Feeds:
     def __contains__(self, reader: str) -> bool:
         return reader in self._readers
 
-    def add(self, reader: str, position: Position | None, *, trains: bool) -> None:
-        self._readers[reader] = _Feed(trains)
-        if position is not None and self.lies_on_log(position):
-            self._readers[reader].folded = position.index
-            self._put_on_log(reader, position.index)
-            self._out.append(([reader], Continue()))
+    def add(self, name: str, position: Position | None, *, trains: bool) -> None:
+        reader = self._readers[name] = Feed(trains, Flow(self._budget, self._patience))
+        if position is not None and self.lies_on_log(position) and name not in self._interrupted:
+            reader.folded = reader.last_sent = position.index
+            self.log.add_consumer(name, position.index)
+            self._out.append(([name], Continue()))
 
     def lies_on_log(self, position: Position) -> bool:
-        same_term = position.reign == self._copy.position.reign
-        return same_term and self.log.holds_all_after(position.index)
+        ends = self._last_term_ended, self._copy.position
+        is_ours = any(position.reign == end.reign and position.index <= end.index for end in ends)
+        return is_ours and self.log.holds_all_after(position.index)
 
-    def remove(self, reader: str) -> None:
-        self._readers.pop(reader, None)
-        self.log.remove_consumer(reader)
+    def remove(self, name: str) -> None:
+        if (reader := self._readers.pop(name, None)) and reader.snapshot:
+            self._interrupted[name] = reader.snapshot
+        self.log.remove_consumer(name)
 
     def append(self, entry: Entry) -> None:
-        self.log.append(entry, entry_size(entry))
+        self.log.append(entry, size := entry_size(entry))
+        for name, reader in self._readers.items():
+            if reader.flow.is_behind and name != _author(entry):
+                reader.flow.log_grew(size - ENTRY_OVERHEAD)
         # At once, or the next entry could push this one out before anybody has been sent it.
         self._send_entries()
 
     def acknowledge(self, name: str, folded: int) -> None:
-        reader = self._readers[name]
-        reader.folded = max(reader.folded, min(folded, self.log.last_index))
-        while reader.unfolded and reader.unfolded[0][0] <= folded:
-            reader.unfolded_bytes -= reader.unfolded.popleft()[1]
+        self._readers[name].acknowledge(min(folded, self.log.last_index))
 
     def lag(self, name: str) -> int | None:
         reader = self._readers.get(name)
         return None if reader is None else self.log.last_index - reader.folded
 
-    def serve(self, name: str, request: PartWanted | Taken, now: float) -> None:
+    def verdict(self, name: str) -> TooSlow | None:
+        reader = self._readers.get(name)
+        return None if reader is None else reader.flow.verdict
+
+    def is_congested(self) -> bool:
+        """Whether the last large entry has yet to reach some worker, other than a few slow ones."""
+        workers = {name: reader for name, reader in self._readers.items() if reader.trains}
+        full = [r for name, r in workers.items() if self._queued(name) > self._budget]
+        return 2 * len(full) > len(workers) or any(not _is_slow(reader) for reader in full)
+
+    def serve(self, name: str, request: PartWanted | Taken) -> None:
         reader = self._readers[name]
-        reader.is_dormant, reader.last_asked = False, now
         snapshot = reader.snapshot
         if snapshot is None or snapshot.offer.number != request.number:
             return
         if isinstance(request, PartWanted):
-            self._out.append(([name], cut_part(snapshot.arrays, request)))
+            self._out.append(([name], part := cut_part(snapshot.arrays, request)))
+            reader.flow.give(part.data.nbytes)
         else:
-            reader.snapshot = None
-            reader.sent(snapshot.index, sum(array.nbytes for array in snapshot.arrays.values()))
-            self._put_on_log(name, snapshot.index)
+            reader.snapshot, reader.taken_index = None, snapshot.index
+            reader.sent(snapshot.index, self._snapshot_bytes)
+            self.log.add_consumer(name, snapshot.index)
 
-    def pump(self, now: float) -> None:
-        """Send what each reader has room for."""
+    def note_state_part(self, name: str, size: int, now: float) -> None:
+        if reader := self._readers.get(name):
+            reader.state_part_at = now
+            reader.flow.give(size)
+
+    def pump(self, now: float) -> dict[str, TooSlow]:
+        """End an event: send what each reader has room for. Gives those found to be too slow."""
         self._send_entries()
-        self.deadline = None
+        self.deadline, verdicts, rates = None, {}, []
+        self._interrupted = {n: s for n, s in self._interrupted.items() if self._leads_on(s.index)}
         for name, reader in self._readers.items():
-            is_idle = not (reader.is_on_log or reader.snapshot or reader.is_dormant)
-            if is_idle and self._has_room(reader) and (snapshot := self._usable_snapshot(now)):
-                reader.snapshot, reader.last_asked = snapshot, now
-                self._out.append(([name], snapshot.offer))
+            if reader.needs_snapshot and reader.unfolded_bytes < self._budget:
+                self._offer_snapshot(name, reader, now)
+            flow, has_all = reader.flow, reader.last_sent == self.log.last_index
+            flow.look(self._queued_bytes(name), now, has_all=has_all)
+            if not flow.is_behind and reader.state_part_at + _SLOW_SECONDS <= now:
+                reader.is_catching_up = False
+                continue
+            if reader.last_sent is None and (verdict := flow.judge()):
+                self._out.append(([name], verdict))
+                verdicts[name] = verdict
+            is_joining = reader.is_catching_up or now < reader.state_part_at + _SLOW_SECONDS
+            if is_joining and flow.verdict is None:
+                rates.append(flow.rate * _LOGS_SHARE_OF_A_JOINERS_LINK)
+            # Nothing tells us when a link has room again.
+            if (
+                reader.last_sent is not None
+                and not has_all
+                and reader.unfolded_bytes < self._budget
+            ):
+                shortest, longest = _POLL_SECONDS
+                self._wake_at(now + min(max(flow.busy_seconds / 4, shortest), longest))
+        self.rate_for_joiners = min(rates, default=None)
+        is_needed = self._interrupted or any(map(self._needs_long_log, self._readers.values()))
+        self.log.budget = max(self._budget, self._snapshot_bytes if is_needed else 0)
+        return verdicts
+
+    # Snapshots
 
     def current_snapshot(self) -> Snapshot | None:
         """One of the copy as it is now, unless that would make two."""
-        snapshot = self._alive_snapshot() or self.take_snapshot()
-        return snapshot if snapshot.index == self.log.last_index else None
+        snapshot = self._alive_snapshot()
+        if snapshot is None and not any(reader.snapshot for reader in self._readers.values()):
+            snapshot = self.take_snapshot()
+        return snapshot if snapshot and snapshot.index == self.log.last_index else None
 
     def take_snapshot(self) -> Snapshot:
         arrays = {key: dense.copy(array) for key, array in self._copy.arrays().items()}
         for array in arrays.values():
             array.flags.writeable = False
+        self._snapshot_bytes = sum(array.nbytes for array in arrays.values())
         self._offer = SnapshotOffer(next(self._numbers), forms_of(arrays), self._copy.header())
         self._offered = weakref.WeakValueDictionary(arrays)
         return Snapshot(self._offer, arrays)
@@ -144,30 +189,54 @@ class Feeds:
             return None
         return Snapshot(self._offer, arrays)
 
-    def _usable_snapshot(self, now: float) -> Snapshot | None:
-        """One from which the log leads on; None while an older one is still being read."""
-        snapshot = self._alive_snapshot()
-        if snapshot is not None and self.log.holds_all_after(snapshot.index):
-            return snapshot
-        del snapshot
-        for reader in self._readers.values():
-            if reader.snapshot is not None and now >= reader.last_asked + self._patience:
-                reader.snapshot, reader.is_dormant = None, True
-        if busy := [reader.last_asked for reader in self._readers.values() if reader.snapshot]:
-            self.deadline = min(busy) + self._patience
-            return None
-        return self.take_snapshot()
+    def _offer_snapshot(self, name: str, reader: Feed, now: float) -> None:
+        snapshot = self._interrupted.pop(name, None) or self._alive_snapshot()
+        if snapshot is None or not self._leads_on(snapshot.index):
+            del snapshot
+            if not self._make_room_for_snapshot(now):
+                return
+            snapshot = self.take_snapshot()
+        reader.snapshot, reader.offered_at, reader.is_catching_up = snapshot, now, True
+        self._out.append(([name], snapshot.offer))
+
+    def _make_room_for_snapshot(self, now: float) -> bool:
+        """Wait a while for the older ones to be fetched. Then keep only the oldest."""
+        busy = [(r.snapshot.offer.number, r) for r in self._readers.values() if r.snapshot]
+        if busy and now < (due := max(r.offered_at for _, r in busy) + self._patience):
+            self._wake_at(due)
+            return False
+        oldest = min((number for number, _ in busy), default=0)
+        for number, reader in busy:
+            if number != oldest:
+                reader.snapshot = None
+                self._wake_at(now)
+        return True
+
+    def _leads_on(self, index: int) -> bool:
+        """Whether the entries after `index` are there, and cost no more than a snapshot."""
+        limit = self._snapshot_bytes + LEAST_WINDOW_BYTES
+        return self.log.holds_all_after(index) and self.log.bytes_after(index) <= limit
+
+    def _needs_long_log(self, reader: Feed) -> bool:
+        index = reader.snapshot.index if reader.snapshot else reader.last_sent
+        return reader.is_catching_up and index is not None and self.log.holds_all_after(index)
+
+    # Entries
 
     def _send_entries(self) -> None:
         recipients: dict[int, tuple[Entry, list[str]]] = {}
         for name, reader in self._readers.items():
-            if reader.is_on_log and self.log.is_behind(name):
-                reader.is_on_log = False
-                self.log.remove_consumer(name)
-            while reader.is_on_log and self._has_room(reader) and (item := self.log.read(name)):
+            if reader.last_sent is None or reader.last_sent == self.log.last_index:
+                continue
+            while self._has_room(name, reader) and (item := self.log.read(name)):
                 index, entry, size = item
-                reader.sent(index, ENTRY_OVERHEAD if _author(entry) == name else size)
+                reader.sent(index, size := ENTRY_OVERHEAD if _author(entry) == name else size)
+                reader.flow.give(size - ENTRY_OVERHEAD)
                 recipients.setdefault(index, (entry, []))[1].append(name)
+            is_outrun = _is_slow(reader) and not self._leads_on(reader.last_sent)
+            if is_outrun or self.log.is_behind(name):
+                reader.last_sent = None
+                self.log.remove_consumer(name)
         self.log.trim()
         if not recipients:
             return
@@ -179,12 +248,18 @@ class Feeds:
             if names:
                 self._out.append((names, Append(index, committed, entry)))
 
-    def _put_on_log(self, name: str, after: int) -> None:
-        self._readers[name].is_on_log = True
-        self.log.add_consumer(name, after)
+    def _has_room(self, name: str, reader: Feed) -> bool:
+        return reader.unfolded_bytes < self._budget and self._queued(name) < reader.flow.window
 
-    def _has_room(self, reader: _Feed) -> bool:
-        return reader.unfolded_bytes < self.log.budget
+    def _queued(self, name: str) -> int:
+        return self._queued_bytes(name) + self._readers[name].flow.unqueued
+
+    def _wake_at(self, when: float) -> None:
+        self.deadline = when if self.deadline is None else min(self.deadline, when)
+
+
+def _is_slow(reader: Feed) -> bool:
+    return reader.flow.busy_seconds >= _SLOW_SECONDS
 
 
 def _author(entry: Entry) -> str | None:

@@ -15,11 +15,21 @@ from voidps.node import LinkedWorker, Phase, Tally, WorkerTally
 from voidps.replica.log import protocol
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
-from voidps.replica.log.entries import Departed, Ended, Entry, Finished, Joined, Started, Submission
+from voidps.replica.log.entries import (
+    Departed,
+    Ended,
+    Entry,
+    Finished,
+    Joined,
+    Started,
+    Submission,
+    TermOpened,
+)
 from voidps.replica.log.observation import Observation
-from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing, Position
+from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing
 from voidps.replica.master.donors import Donors
 from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.journal import Logged
 from voidps.replica.master.recovery import Recovery
 from voidps.replica.master.sequencer import Sequencer
 from voidps.replica.master.turns import Turns
@@ -57,6 +67,8 @@ class Leader:
         phase: Phase,
     ) -> None:
         self.out: Outgoing = []
+        self.logged: list[Logged] = []
+        """The new entries, for the journal."""
         self.deadline: float | None = None
         self.bypass = False
         self.term: _Term | None = None
@@ -114,7 +126,7 @@ class Leader:
             case protocol.Ack(folded):
                 term.feeds.acknowledge(name, folded)
             case protocol.PartWanted() | protocol.Taken():
-                term.feeds.serve(name, message, now)
+                term.feeds.serve(name, message)
             case protocol.SnapshotOffer() | protocol.Part():
                 pass  # of a fetch that the job's end overtook
             case _ if not worker.peer.trains:
@@ -136,8 +148,10 @@ class Leader:
                 self._compare(worker, checksum)
             case protocol.StateWanted():
                 self._donors.find(name, term.copy.ledger, self._workers)
-            case Forwarded():
+            case Forwarded(recipient, inner):
                 self._donors.forward(name, message)
+                if isinstance(inner, protocol.Part):
+                    term.feeds.note_state_part(recipient, inner.data.nbytes, now)
             case _:
                 raise ProtocolError(f"the master takes no {type(message).__name__}")
 
@@ -170,12 +184,14 @@ class Leader:
         if not self.bypass:
             self.apply_buffered(now)
         term.sequencer.publish(now)
-        term.feeds.pump(now)
+        for name, verdict in term.feeds.pump(now).items():
+            logger.warning("the link to %s cannot keep up: %s", self._workers[name].peer, verdict)
+        self._algorithm.limit_rate(term.feeds.rate_for_joiners)
         deadlines = [term.feeds.deadline]
         if not term.sequencer.is_closed:
             deadlines.append(self._algorithm.deadline())
         if self._turns.is_due and not self.bypass:
-            if self._is_congested():
+            if self._is_congested(term):
                 deadlines.append(now + _CONGESTION_POLL_SECONDS)
             else:
                 self._turns.give()
@@ -189,13 +205,27 @@ class Leader:
             earlier = workers[member.rank].steps if member.rank in workers else 0
             lag = self.term.feeds.lag(member.worker)
             workers[member.rank] = WorkerTally(earlier + member.steps, lag)
+        details: dict[str, Any] = {
+            "log_bytes": self.term.feeds.log.nbytes,
+            "recovered": self._recovered,
+        }
+        if too_slow := [
+            {
+                "rank": worker.peer.rank,
+                "link_rate": round(v.link_rate),
+                "log_rate": round(v.log_rate),
+            }
+            for name, worker in self._workers.items()
+            if (v := self.term.feeds.verdict(name))
+        ]:
+            details["cannot_keep_up"] = too_slow
         return Tally(
             updates=copy.ledger.updates,
             steps=copy.ledger.total_steps,
             identical=self._identical,
             model_bytes=copy.shared.layout.nbytes,
             workers=workers,
-            details={"log_bytes": self.term.feeds.log.nbytes, "recovered": self._recovered},
+            details=details,
         )
 
     def _open_term(self, copy: Copy) -> None:
@@ -209,16 +239,20 @@ class Leader:
             copy.shared = self.home
         seen = [w.greeting.position.term for w in self._workers.values() if w.greeting.position]
         counter = max(settings.generation, 1 + max([copy.position.term, *seen]))
-        copy.position = Position(counter, settings.node, copy.position.index)
-        feeds = Feeds(copy, settings.budget, settings.patience, self.out)
+        history = self.recovery.history if copy is self.recovery.checkpoint else []
+        feeds = Feeds(
+            copy, history, settings.budget, settings.patience, self._queued_bytes, self.out
+        )
 
         def on_logged(entry: Entry) -> None:
             feeds.append(entry)
+            self.logged.append(Logged(copy.position, entry))
             self._observation.folded(entry, copy)
 
         self.term = _Term(copy, feeds, Sequencer(copy, self._algorithm, on_logged, self.out))
         self.recovery = Recovery(True, [])  # let go of the checkpoint
         self._observation.loaded()
+        self.term.sequencer.log(TermOpened(counter, settings.node))
         self._reconcile(self.term)
 
     def _reconcile(self, term: _Term) -> None:
@@ -246,18 +280,16 @@ class Leader:
         source = "the checkpoint" if worker is None else "an observer"
         if worker is not None and worker.peer.trains:
             source = f"worker {worker.peer.rank}"
+        elif worker is None and self.recovery.history:
+            source = "the journal"
         absent = sorted(m.rank for m in copy.ledger.training if m.worker not in self._workers)
         self._recovered = {"from": source, "updates": copy.ledger.updates, "absent": absent}
         loss = f"; whatever ranks {absent} alone had beyond that is lost" if absent else ""
         logger.warning("continuing from %s, at update %d%s", source, copy.ledger.updates, loss)
 
-    def _is_congested(self) -> bool:
-        """Whether the last large entry has yet to reach some worker."""
+    def _is_congested(self, term: _Term) -> bool:
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
-        return is_unsent or any(
-            worker.peer.trains and self._queued_bytes(name) > self._settings.budget
-            for name, worker in self._workers.items()
-        )
+        return is_unsent or term.feeds.is_congested()
 
     def _compare(self, worker: LinkedWorker, checksum: str) -> None:
         matches = checksum == self._final_checksum

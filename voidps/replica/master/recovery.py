@@ -4,14 +4,18 @@ It takes the most advanced among the members' copies and its checkpoint. Only if
 it take a worker's own model, and if a model had been saved, never that of a newcomer. A first model
 is rank 0's, as scripts often load pretrained weights only there. If training starts without rank 0,
 it is the lowest rank's.
+
+The journal brings the checkpoint forward, but only if some worker has outlived its master. If
+none has, the workers' own saved states are those of the checkpoint's moment.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from voidps.errors import ConfigurationError, ProtocolError
 from voidps.node import LinkedWorker
 from voidps.replica.layout import Layout
 from voidps.replica.log.copy import Copy, check_offer
+from voidps.replica.log.entries import Entry
 from voidps.replica.log.protocol import (
     Outgoing,
     Part,
@@ -26,12 +30,17 @@ from voidps.replica.log.transfer import Download
 class Recovery:
     def __init__(self, had_a_model: bool, out: Outgoing) -> None:
         self.checkpoint: Copy | None = None
+        self.replay: Callable[[Copy], list[Entry]] | None = None
+        """Folds the journal into a copy, and gives the last entries."""
+        self.history: list[Entry] = []
+        """The entries that led up to `checkpoint`."""
         self.source: str | None = None
         """The worker whose copy is being, or has been, fetched."""
         self._workers: Mapping[str, LinkedWorker] = {}
         self.had_a_model = had_a_model
         self._out = out
         self._download: Download | None = None
+        self._interrupted: Download | None = None
 
     @property
     def layout(self) -> Layout | None:
@@ -43,6 +52,8 @@ class Recovery:
     def advance(self, *, is_started: bool) -> Copy | None:
         """Call it once the members have gathered, after every event, until it gives the copy."""
         if self.source not in self._workers:
+            if self.replay and self.checkpoint and self._has_survivor(self.checkpoint.position):
+                self.history, self.replay = self.replay(self.checkpoint), None
             self.source, self._download = self._choose(is_started), None
             if self.source is None:
                 return self.checkpoint
@@ -64,7 +75,8 @@ class Recovery:
             if message.header.layout != self._workers[sender].greeting.layout:
                 raise ProtocolError("a snapshot is of another model than its sender greeted with")
             check_offer(message.header.layout, message.arrays)
-            self._download = Download(message, self.checkpoint.arrays() if self.checkpoint else {})
+            held = self.checkpoint.arrays() if self.checkpoint else {}
+            self._download = self._interrupted = Download(message, held, self._interrupted)
         elif self._download is not None:
             self._download.take(message)
 
@@ -92,6 +104,10 @@ class Recovery:
                 "its model is left. Start it anew, without --resume"
             )
         return best
+
+    def _has_survivor(self, saved: Position) -> bool:
+        positions = (w.greeting.position for w in self._workers.values() if w.peer.trains)
+        return any(position and position.reign == saved.reign for position in positions)
 
     def _may_give(self, worker: LinkedWorker) -> bool:
         is_known = worker.is_returning or not self.had_a_model

@@ -1,6 +1,7 @@
 """The master's shell: it feeds the node's events to a `Leader`, and saves and loads its copy."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from voidps.errors import HandshakeError
@@ -8,6 +9,7 @@ from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.protocol import Greeting, SaveDone, SnapshotHeader
+from voidps.replica.master.journal import Journal
 from voidps.replica.master.leader import Leader, LeaderSettings
 from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.role import LogRole, RoleSetup
@@ -15,7 +17,13 @@ from voidps.wire import VoidMessage
 
 
 class LogMaster(LogRole):
-    def __init__(self, context: DriverContext, algorithm: Algorithm, setup: RoleSetup) -> None:
+    def __init__(
+        self,
+        context: DriverContext,
+        algorithm: Algorithm,
+        setup: RoleSetup,
+        journal: Journal | None,
+    ) -> None:
         config = context.configuration
         settings = LeaderSettings(
             context.node_id,
@@ -30,6 +38,10 @@ class LogMaster(LogRole):
         self.leader.home = setup.first_model
         if setup.first_model is not None and not context.was_checkpointed:
             self.leader.recovery.checkpoint = Copy.first(algorithm, setup.first_model)
+        if journal is not None:
+            replay = partial(journal.replay, algorithm=algorithm, budget=config.buffer_bytes)
+            self.leader.recovery.replay = replay
+        self._journal = journal
         self._timer: float | None = None
         self._saves = WorkerSaves(context)
         self._is_interrupted = False
@@ -77,6 +89,8 @@ class LogMaster(LogRole):
         copy, term = self.copy or self.leader.recovery.checkpoint, self.leader.term
         if copy is None:
             return {}
+        if self._journal and term and not term.sequencer.is_closed:
+            self._journal.begin(copy)
         # A snapshot lets training go on while the disk works, but the closing sum needs the room.
         has_room = term and not term.sequencer.has_hand_ins and not term.sequencer.is_closed
         snapshot = term.feeds.current_snapshot() if term and has_room else None
@@ -107,6 +121,7 @@ class LogMaster(LogRole):
                 event(*args)
             finally:
                 leader.advance(now)
+                self._write_journal()
 
         try:
             await self.run(work)
@@ -117,6 +132,15 @@ class LogMaster(LogRole):
                 if leader.copy.ledger.is_started:
                     self.context.declare_started()
         self.tell_subscribers()
+
+    def _write_journal(self) -> None:
+        """Before the entries are sent, so that no worker is ever ahead of it."""
+        logged, self.leader.logged, term = self.leader.logged, [], self.leader.term
+        if self._journal and term and logged:
+            if term.sequencer.is_closed:
+                self._journal.discard()  # the final model may need its room
+            else:
+                self._journal.write(logged)
 
     def _set_timer(self, when: float | None) -> None:
         if when != self._timer:

@@ -22,6 +22,8 @@ class Inbox:
         self._out = out
         self._layout = layout
         self._download: Download | None = None
+        self._unadopted: Download | None = None
+        """The last download, until its arrays are a copy's. It outlives the link."""
 
     @property
     def is_downloading(self) -> bool:
@@ -30,6 +32,10 @@ class Inbox:
     def clear(self) -> None:
         self.items.clear()
         self._download = None
+
+    def forget_download(self) -> None:
+        """The copy is on the log, so no later offer can use what has been fetched."""
+        self._unadopted = None
 
     def receive(self, message: VoidMessage, copy: Copy | None) -> None:
         match message:
@@ -57,8 +63,8 @@ class Inbox:
         check_offer(layout, offer.arrays)
         # The download takes over arrays of the copy, which therefore must not be folded further.
         self.items = deque(item for item in self.items if isinstance(item, Dropped))
-        self._download = None
-        self._download = Download(offer, copy.arrays() if copy else {})
+        held = copy.arrays() if copy else {}
+        self._download = self._unadopted = Download(offer, held, self._unadopted)
 
     def _continue_download(self) -> None:
         if (download := self._download) is None:

@@ -3,6 +3,8 @@
 Messages only fill the inbox. `absorb` is the one place where the copy changes.
 """
 
+import logging
+
 from voidps.errors import ProtocolError, VoidError
 from voidps.replica.layout import Layout
 from voidps.replica.log.algorithm import Algorithm
@@ -18,10 +20,13 @@ from voidps.replica.log.protocol import (
     Echo,
     Greeting,
     Outgoing,
+    TooSlow,
     entry_size,
 )
 from voidps.replica.reader.inbox import Inbox
 from voidps.wire import VoidMessage
+
+logger = logging.getLogger("voidps")
 
 
 class CopyOwner:
@@ -78,6 +83,9 @@ class Reader:
     def receive(self, message: VoidMessage) -> None:
         if isinstance(message, Continue):
             self.is_in_step = True
+            self.inbox.forget_download()
+        elif isinstance(message, TooSlow):
+            logger.warning("this node's link cannot keep up: %s", message)
         else:
             self.inbox.receive(message, self.copy)
 
@@ -106,6 +114,7 @@ class Reader:
         if self.copy is not None:
             owner.replace_copy(self.copy, snapshot)
         self.copy, self.is_in_step = snapshot, True
+        self.inbox.forget_download()
         self._unacknowledged_bytes = self._budget
         self._observation.loaded()
 
