@@ -30,7 +30,7 @@ class TestFourBitsAtACappedRate(ReplicaDriverContract):
 @pytest.fixture
 def plain_mean(monkeypatch):
     """Without the reservoir, progress is conserved."""
-    monkeypatch.setattr(merger, "_RAMP_STEPS", np.inf)
+    monkeypatch.setattr(merger, "_GAIN_A_DOUBLING", 0)
 
 
 @pytest.mark.parametrize("bits", [1, 2, 4, 8, 32])

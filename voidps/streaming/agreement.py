@@ -1,4 +1,4 @@
-"""How far workers agree, judged from what their parts do to a sample of the sum."""
+"""What a round's parts are like, judged from what they do to a sample of their sum."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,14 +15,14 @@ class Probe:
     """`read` it after each part that is added to `total`."""
 
     def __init__(self, total: Mapping[str, Array], spans: Sequence[Span]) -> None:
-        chosen = spans[:: len(spans) // _SAMPLED_SPANS + 1]
-        stride = sum(stop - start for _, start, stop in chosen) // _SAMPLED_VALUES | 1
-        self._views = [np.empty(0), *(total[name][a:b:stride] for name, a, b in chosen)]
+        self._total = total
+        self._spans = spans[:: len(spans) // _SAMPLED_SPANS + 1]
+        self._stride = sum(stop - start for _, start, stop in self._spans) // _SAMPLED_VALUES | 1
         self._readings: list[Array] = []
         self.read()
 
     def read(self) -> None:
-        self._readings.append(np.concatenate(self._views))
+        self._readings.append(self._sample(self._total))
 
     def mean_cosine(self) -> float | None:
         """From 0 for independent parts to 1 for equal ones. None without two parts."""
@@ -33,3 +33,15 @@ class Probe:
         if not if_independent * 1.001 < if_equal < np.inf:
             return None
         return float(np.clip((found - if_independent) / (if_equal - if_independent), 0, 1))
+
+    def times_within(self, weights: Mapping[str, Array]) -> float:
+        """How many such sums, one after the other, would make up the typical weight."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            moves = np.abs(self._readings[-1] - self._readings[0])
+            if not 0 < (move := moves.sum()) < np.inf:
+                return 0.0
+            return float(np.median(np.abs(self._sample(weights))) * moves.size / move)
+
+    def _sample(self, arrays: Mapping[str, Array]) -> Array:
+        views = (arrays[name][start : stop : self._stride] for name, start, stop in self._spans)
+        return np.concatenate([np.empty(0), *views])

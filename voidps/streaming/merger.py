@@ -29,10 +29,9 @@ logger = logging.getLogger("voidps")
 _CREDIT_KEPT_A_ROUND = 0.9
 _NEGLIGIBLE_SHARE = 1e-6
 _RESERVOIR_STEPS = 80
-_AGREEMENT_ROUNDS = 4
-_GAIN_A_DOUBLING = 1.5
-_RAMP_STEPS = 600
-"""Early on, directions soon change, so taking them again overshoots."""
+_GAIN_A_DOUBLING = 1.35
+_GROWN_AGE = 600
+"""In a younger model directions soon change, so taking them again overshoots."""
 
 
 class Merger:
@@ -59,7 +58,7 @@ class Merger:
         if isinstance(part, StreamingRest):
             codec.add(part.payload, self._with(self._rests, spans), spans, self._credits[worker])
 
-    def merge(self, closed: ClosedRound, steps: float) -> None:
+    def merge(self, closed: ClosedRound, weights: Arrays, steps: float) -> None:
         """The furthest rank has taken `steps` so far."""
         total = self._credits.total() + self._kept_for(closed.absent)
         stretch = Stretch(closed.slots.start, closed.slots.stop)
@@ -76,13 +75,17 @@ class Merger:
         for part, spans, share in terms:
             BlockQuantiser(part.bits).add(part.payload, self.owed, spans, share)
             probe.read()
+        lap = self._lap(closed.slots, steps)
         if (cosine := probe.mean_cosine()) is not None:
-            self._agreement += (cosine - self._agreement) / _AGREEMENT_ROUNDS
-        if gain := self._gain(steps):
+            # Noise cancels within a part, so parts agree better than the steps in them do.
+            self._agreement = cosine / (cosine + max(lap, 1) * (1 - cosine))
+        # A pretrained model is as old as the steps that it would take to build its weights.
+        if gain := self._gain(age=max(steps, lap * probe.times_within(weights))):
             for part, spans, share in terms:
                 reservoir = self._with(self.reservoir, spans)
                 BlockQuantiser(part.bits).add(part.payload, reservoir, spans, gain * share)
-        self._drain_reservoir(closed.slots, moving, steps)
+        # A run that has just begun may be over before a slow reservoir has drained.
+        self._drain_reservoir(moving, lap / (lap + min(_RESERVOIR_STEPS, steps / 4 + 1)))
         if rests := self._rests:
             whole = [(name, 0, rest.size) for name, rest in rests.items()]
             dense.add(self._with(self.owed, whole), rests, 1 / total)
@@ -139,22 +142,26 @@ class Merger:
             if worker in self._credits or worker not in self._heard
         )
 
-    def _gain(self, steps: float) -> float:
+    def _gain(self, age: float) -> float:
         if len(self._credits) < 2:
             return 0.0
         # So many equal workers would give a mean that is as noisy as this one.
         workers = self._credits.total() ** 2 / sum(credit**2 for credit in self._credits.values())
         noise = (1 - self._agreement) ** 4
-        return _GAIN_A_DOUBLING * math.log2(workers) * min(steps / _RAMP_STEPS, 1) * noise
+        return _GAIN_A_DOUBLING * math.log2(workers) * min(age / _GROWN_AGE, 1) * noise
 
-    def _drain_reservoir(self, slots: range, spans: Sequence[Span], steps: float) -> None:
+    def _lap(self, slots: range, steps: float) -> float:
+        """The steps since these fragments' last round."""
         fragments = [slot % self._fragments.count for slot in slots]
         lap = steps - min((self._drained_at.get(f, steps) for f in fragments), default=steps)
         self._drained_at |= dict.fromkeys(fragments, steps)
+        return lap
+
+    def _drain_reservoir(self, spans: Sequence[Span], fraction: float) -> None:
         for name, start, stop in spans:
             for begin in range(start, stop, dense.BLOCK) if name in self.reservoir else ():
                 block = slice(begin, min(begin + dense.BLOCK, stop))
-                drained = self.reservoir[name][block] * (lap / (lap + _RESERVOIR_STEPS))
+                drained = self.reservoir[name][block] * fraction
                 self.reservoir[name][block] -= drained
                 self.owed[name][block] += drained
 
