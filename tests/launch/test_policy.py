@@ -163,6 +163,20 @@ def test_an_interrupt_waits_for_the_checkpoint_and_a_second_does_not():
     assert policy.ending.exit_code == 130
 
 
+def test_workers_that_had_joined_get_their_time_to_save_once_the_master_has_stopped():
+    policy = running()
+    policy.interrupt(0)
+    rows = [{"rank": 0, "state": NodeState.TRAINING}]
+    status = {"state": Outcome.INTERRUPTED, "master": {}, "workers": rows}
+    summary = Summary(outcome=Outcome.INTERRUPTED, status=status)
+    policy.exited(MASTER, Exit(130, outcome=Outcome.INTERRUPTED, summary=summary), 5)
+    assert policy.deadline_passed() == [Stop(FIRST, Urgency.ASK), Stop(SECOND, Urgency.INSIST)]
+    assert policy.deadline == 5 + VoidConfiguration().stop_timeout
+    policy.exited(SECOND, KILLED, 6)
+    assert policy.deadline_passed() == [Stop(FIRST, Urgency.INSIST)]
+    assert policy.deadline is None
+
+
 def test_an_interrupt_before_the_master_listens_starts_nobody():
     policy = RestartPolicy(VoidConfiguration())
     policy.begin()

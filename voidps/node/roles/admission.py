@@ -72,6 +72,11 @@ class Admission:
                 if holder := membership.holder(rank):
                     await self._router.links.detach(holder.peer.id, "its script has exited")
                 membership.script_exited(rank, notice.code, restarting=notice.restarting)
+            if notice.code and membership.is_guest(rank):
+                logger.warning(
+                    "the guest with rank %d has failed, with exit code %d; the job goes on",
+                    *(rank, notice.code),
+                )
 
     def announce(self, ending: JobEnded) -> None:
         """Tell all who are linked, and all who join later."""
