@@ -31,7 +31,7 @@ with server:
         params["w"] += 1
         if step == halt and in_step == "crash":
             raise RuntimeError("out of memory")
-        if step == halt:
+        if step == halt and in_step:
             os.kill(os.getpid(), getattr(signal, in_step))
         state["count"] += 1
         server.sync()
@@ -98,7 +98,9 @@ def test_an_async_script_is_stopped_as_well(job, address):
 
 
 def test_a_guest_may_crash_or_press_ctrl_c(job):
-    script = HALTING.replace("time.sleep(200)", "while not os.path.exists('gate'): time.sleep(0.02)")
+    script = HALTING.replace(
+        "time.sleep(200)", "while not os.path.exists('gate'): time.sleep(0.02)"
+    )
     job.write(script, drivers=AVERAGING, master="127.0.0.1:0")
     master, address = start_master(job)
     host = start_worker(job, address, HALT=0)

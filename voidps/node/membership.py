@@ -133,6 +133,10 @@ class Membership:
     def deadline(self) -> float | None:
         return self._patience_ends if self._awaited else None
 
+    def is_guest(self, rank: int) -> bool:
+        """The job does not wait for a guest, and does not fail with it."""
+        return rank >= self._workers
+
     def in_state(self, state: NodeState) -> dict[int, Participant]:
         return {rank: each for rank, each in self.by_rank.items() if each.state is state}
 

@@ -226,7 +226,7 @@ class MasterRole(BaseRole):
         reasons = [
             f"worker {rank} failed for good, with exit code {worker.exit_code}"
             for rank, worker in membership.in_state(NodeState.FAILED).items()
-            if rank < self.config.workers  # a guest's failure fails nothing
+            if not membership.is_guest(rank)
         ]
         async with self.router.hook_lock:
             updates = self._updates(self.drivers.tally())
