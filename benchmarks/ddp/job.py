@@ -72,11 +72,11 @@ def run(job: Job) -> Outcome:
     with tempfile.TemporaryDirectory() as folder, hosts(count + 1, job.link) as machines:
         meeting = Meeting(Path(folder), machines[-1], count)
         nodes = [(_work, job, meeting, machines[rank], rank, model) for rank in range(count)]
-        figures = _fork_all(nodes + [(_serve, job, meeting)] * job.method.has_server)
+        figures = fork_all(nodes + [(_serve, job, meeting)] * job.method.has_server)
     return Outcome(figures[:count], *figures[count:])
 
 
-def _fork_all(nodes: list[tuple[Any, ...]]) -> list[Any]:
+def fork_all(nodes: list[tuple[Any, ...]]) -> list[Any]:
     def node(results: Any, function: Callable[..., Any], *args: Any) -> None:
         results.send(function(*args))
 

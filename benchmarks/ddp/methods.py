@@ -152,7 +152,7 @@ class Voidps(Method):
         return seconds_of(self._run_tiny_job)
 
     def serve(self, meeting):
-        config = self._config(meeting, f"{meeting.master.ip}:0")
+        config = self.configuration(meeting, f"{meeting.master.ip}:0")
         with ExitStack() as proxy, ModelParameterServer(config, is_master=True) as master:
             address = master.address
             if self.delay:
@@ -165,12 +165,12 @@ class Voidps(Method):
 
     @contextmanager
     def joined(self, meeting, host, rank, model, optimizer, batch):
-        config = self._config(meeting, meeting.address()).replace(rank=rank)
+        config = self.configuration(meeting, meeting.address()).replace(rank=rank)
         with DistributedOptimizer(optimizer, model, config) as ours:
             yield Trainer(model, ours, {"samples": batch}, lambda: ours.server.stats)
             ours.finish()
 
-    def _config(self, meeting: Meeting, master: str) -> VoidConfiguration:
+    def configuration(self, meeting: Meeting, master: str) -> VoidConfiguration:
         return VoidConfiguration(
             master=master,
             workers=meeting.workers,

@@ -176,7 +176,7 @@ def test_large_finite_gradients_are_not_taken_for_infinite_ones(job):
 
 @pytest.mark.filterwarnings("error")
 def test_without_a_job_it_says_so_once_and_trains_alone(caplog):
-    solo._say_so.cache_clear()
+    solo.say_there_is_no_job.cache_clear()
     expected = network()
     train(expected, adam(expected), 3)
     for _ in range(2):

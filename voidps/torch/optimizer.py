@@ -13,6 +13,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
 from voidps.torch.gradients import first_non_finite, parameters_of
+from voidps.torch.schedules import without_order_warning
 from voidps.torch.sync import open_sync
 from voidps.transport import Transport
 
@@ -113,8 +114,7 @@ class DistributedOptimizer(Optimizer):
             raise ConfigurationError(
                 "ReduceLROnPlateau follows past losses, not the position: load its state_dict"
             )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", r"Detected call of `lr_scheduler\.step")
+        with without_order_warning():
             for _ in range(self.server.start_position[0] if steps is None else steps):
                 scheduler.step()
 

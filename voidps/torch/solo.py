@@ -47,7 +47,7 @@ class SingleProcess:
     def __init__(self) -> None:
         self.total_steps = 0
         self.should_stop = False
-        _say_so()
+        say_there_is_no_job()
 
     @property
     def stats(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class SingleProcess:
 
 
 @cache
-def _say_so() -> None:
+def say_there_is_no_job() -> None:
     logger.warning(
         "voidps: there is no job in the environment, so this script trains as a single process. "
         "To share its training, start it with `voidps run JOB` or torchrun."
