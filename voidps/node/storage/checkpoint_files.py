@@ -49,11 +49,11 @@ class Checkpoint:
 class CheckpointFiles:
     """The files of one node in one run. All methods block."""
 
-    def __init__(self, output: Path, run: str, shard: int | None) -> None:
-        """Without a `shard`, the master's."""
+    def __init__(self, output: Path, run: str, shard: int | None, node: str = "master") -> None:
+        """Without a `shard`, those of `node`."""
         self.is_masters = shard is None
         self._output, self._root, self._run = output, output / "checkpoints", run
-        self._node = "master" if shard is None else f"shard-{shard}"
+        self._node = node if shard is None else f"shard-{shard}"
 
     def of_holders(self, shards: int) -> list["CheckpointFiles"]:
         """Those with the tables, in a job of so many shards."""

@@ -1,5 +1,6 @@
 """A rank's moments on its worker's disk. docs/checkpoints.md describes the format."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class StateFiles:
 
     def __init__(self, output: Path, run: str, rank: int) -> None:
         self.folder = output / WORKERS / str(rank)
-        self._files = CheckpointFiles(self.folder, run, "worker")
+        self._files = CheckpointFiles(self.folder, run, None, "worker")
 
     def newest_first(self) -> Iterator[SavedMoment]:
         """Those that are sound."""
@@ -65,4 +66,5 @@ class StateFiles:
     def keep_up_to(self, last: int | None) -> None:
         """Remove those after `last`, those that are unfinished, and all but the newest few."""
         numbers = [n for n in self._files.committed_numbers() if last is None or n <= last]
-        self._files.prune(numbers[-KEPT:])
+        with contextlib.suppress(OSError):  # the next save tries again
+            self._files.prune(numbers[-KEPT:], shards=0)
