@@ -16,6 +16,9 @@ from voidps.node.job import Outcome, Phase
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.status import NodeState
 
+REMEMBERED_GUESTS = 100
+"""Of the ranks beyond `workers` that nobody holds any more, the latest to have been taken."""
+
 
 @dataclass
 class Participant:
@@ -43,6 +46,7 @@ class Membership:
         self.by_id: dict[str, Participant] = {}
         """The linked nodes in the order of joining, and the last one to have left."""
         self.by_rank: dict[int, Participant] = {}
+        """In the order of joining."""
         self.phase = Phase.PREPARING
         self.may_advance = True
         self.run_phase = Phase.WAITING
@@ -75,7 +79,9 @@ class Membership:
         self.by_id[peer.id] = joiner
         if peer.role is not NodeRole.WORKER or peer.rank is None:
             return
-        before, self.by_rank[peer.rank] = self.by_rank.get(peer.rank), joiner
+        before = self.by_rank.pop(peer.rank, None)
+        self.by_rank[peer.rank] = joiner
+        self._forget_old_guests()
         self._awaited.discard(peer.rank)
         if before is not None and before.peer.id == peer.id:
             soon = now + self.failure_timeout
@@ -175,6 +181,12 @@ class Membership:
         if max(self.phase, self.run_phase) >= Phase.CLOSING and rank not in self.by_rank:
             raise JobFinishedError(f"the job has finished, and rank {rank} took no part in it")
         return rank
+
+    def _forget_old_guests(self) -> None:
+        guests = (rank for rank in self.by_rank if self.is_guest(rank))
+        gone = [rank for rank in guests if not self.holder(rank) and rank not in self._awaited]
+        for rank in gone[:-REMEMBERED_GUESTS]:
+            del self.by_rank[rank]
 
     def _review(self) -> None:
         taken = [w for w in self.by_rank.values() if w.peer.id or w.state is not NodeState.LOST]

@@ -1,6 +1,5 @@
 """Streaming as an algorithm on the log. docs/streaming.md gives the rule and its reasons."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -160,10 +159,7 @@ class Streaming(Algorithm):
         closed = self._rounds.close_if_due(training, plan, self._pace.not_before, now)
         if closed is None or (closed.is_last and not closed.parts and not self._merger.owed):
             return None
-        steps = Counter[int]()
-        for member in ledger.members.values():
-            steps[member.rank] += member.steps
-        self._merger.merge(closed, shared.weights, max(steps.values()))
+        self._merger.merge(closed, shared.weights, max(ledger.steps_by_rank().values()))
         if closed.is_last:
             stretch, codec = self._whole(plan.slot, self._merger.owed), self._rest_codec
             payload = self._merger.pay(stretch, codec)

@@ -114,6 +114,7 @@ class Admission:
         joiner = Participant(peer, hello.launch_token, hello.greetings, bool(hello.run))
         self._membership.admit(joiner, now())
         if peer.trains:
+            self.reports.keep_workers(self._membership.by_rank)
             await self._files.save_record()
         self.reports.joined(peer)
         shards = self._shards.addresses() if peer.role is NodeRole.WORKER else ()

@@ -1,6 +1,7 @@
 """The figures that the master keeps of each node, for the status, the metrics and the summary."""
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from pydantic import ValidationError
@@ -44,6 +45,10 @@ class Reports:
         if row.peer.id != peer.id:
             row.earlier, row.latest = Counter(row.totals()), NodeStatus(figures=row.latest.figures)
         row.peer, row.last_contact, row.rate_base = peer, now(), None
+
+    def keep_workers(self, ranks: Container[int]) -> None:
+        kept = (key for key in self._rows if key[0] is not NodeRole.WORKER or key[1] in ranks)
+        self._rows = {key: self._rows[key] for key in kept}
 
     def rows(self, role: NodeRole) -> dict[int, NodeStatus]:
         ranks = sorted(rank for row_role, rank in self._rows if row_role is role)

@@ -65,11 +65,21 @@ class TermOpened(Entry):
 class Joined(Entry):
     worker: str
     rank: int
+    sequence: int = 0
+    steps: int = 0
+    """Both are 0, unless the process was here before and has been forgotten."""
 
 
 @dataclass(frozen=True)
 class Departed(Entry):
     worker: str
+
+
+@dataclass(frozen=True)
+class Forgotten(Entry):
+    """These processes went long ago. Of each, only its steps are still counted."""
+
+    workers: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ ENTRY_TYPES = (
     Publication,
     Joined,
     Departed,
+    Forgotten,
     Finished,
     Started,
     Closing,

@@ -1,10 +1,11 @@
 """Who takes part in a run and how far each has come, as the log tells it.
 
-A member is one process. It stays in the ledger after it has gone, because its last sequence number
-is what keeps a resent update from being applied twice.
+A member is one process. It stays in the ledger for a while after it has gone, because its last
+sequence number is what keeps a resent update from being applied twice.
 """
 
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -18,6 +19,7 @@ from voidps.replica.log.entries import (
     Ended,
     Entry,
     Finished,
+    Forgotten,
     Joined,
     Publication,
     Started,
@@ -41,6 +43,10 @@ class Member:
     is_live: bool = True
     is_finished: bool = False
     has_handed_in: bool = False
+    left_at: int = 0
+    """The ledger's `joins` when it last went."""
+    inherited_steps: int = 0
+    """Those of its rank's forgotten processes."""
 
     @property
     def clock(self) -> int:
@@ -55,6 +61,8 @@ class LedgerRecord:
     should_stop: bool = False
     is_ended: bool = False
     buffer_givers: tuple[str, ...] = ()
+    joins: int = 0
+    forgotten_steps: int = 0
 
 
 @dataclass
@@ -67,6 +75,10 @@ class Ledger:
     is_ended: bool = False
     buffer_givers: tuple[str, ...] = ()
     """The workers whose mean the shared buffers now are."""
+    joins: int = 0
+    """How many processes have joined so far."""
+    forgotten_steps: int = 0
+    """Those of the ranks of which no member is left."""
 
     @classmethod
     def from_record(cls, record: LedgerRecord) -> "Ledger":
@@ -87,7 +99,14 @@ class Ledger:
 
     @property
     def total_steps(self) -> int:
-        return sum(member.steps for member in list(self.members.values()))
+        members = list(self.members.values())
+        return self.forgotten_steps + sum(each.steps + each.inherited_steps for each in members)
+
+    def steps_by_rank(self) -> Counter[int]:
+        steps = Counter[int]()
+        for member in list(self.members.values()):
+            steps[member.rank] += member.steps + member.inherited_steps
+        return steps
 
     def sequence_of(self, worker: str) -> int:
         return self.members[worker].sequence if worker in self.members else 0
@@ -125,10 +144,12 @@ class Ledger:
                 self.updates += update is not None
                 if isinstance(entry, Closing):
                     self._close()
-            case Joined(worker, rank):
-                self._join(worker, rank)
+            case Joined():
+                self._join(entry)
             case Departed(worker):
-                self._change(worker, is_live=False)
+                self._change(worker, is_live=False, left_at=self.joins)
+            case Forgotten(workers):
+                self._forget(workers)
             case Finished(worker, stop):
                 self._change(worker, is_finished=True)
                 self.should_stop |= stop
@@ -137,14 +158,28 @@ class Ledger:
             case Ended():
                 self.is_ended = True
 
-    def _join(self, worker: str, rank: int) -> None:
+    def _join(self, joined: Joined) -> None:
+        worker, rank = joined.worker, joined.rank
         slowest = min((member.clock for member in self.training), default=0)
         member = self.members.get(worker)
         if member is None:
             before = self.last_of_rank(rank) or Member(worker, rank)
             member = Member(worker, rank, before.iteration, before.epoch, before.samples)
+            # The steps of one that was forgotten are counted already.
+            steps = joined.steps
+            member = replace(member, sequence=joined.sequence, steps=steps, inherited_steps=-steps)
+            self.joins += 1
         offset = max(member.clock_offset, slowest - member.steps)
         self.members[worker] = replace(member, is_live=True, clock_offset=offset)
+
+    def _forget(self, workers: tuple[str, ...]) -> None:
+        for gone in [self.members.pop(worker) for worker in workers]:
+            steps = gone.steps + gone.inherited_steps
+            if heir := self.last_of_rank(gone.rank):
+                self._change(heir.worker, inherited_steps=heir.inherited_steps + steps)
+            else:
+                self.forgotten_steps += steps
+        self.buffer_givers = tuple(each for each in self.buffer_givers if each not in workers)
 
     def _advance(self, progress: Counts) -> None:
         self._change(**vars(progress))

@@ -38,12 +38,24 @@ class Position:
 
 
 @dataclass(frozen=True)
+class WorkersPast:
+    """What a worker knows of itself, for a master that may have forgotten it."""
+
+    joins: int
+    """As of its copy."""
+    sequence: int
+    steps: int
+    """Both as of its last submission."""
+
+
+@dataclass(frozen=True)
 class Greeting(VoidMessage):
     layout: Layout | None
     """None from an observer that has no model yet."""
     position: Position | None
     """None until it has had a copy of the job's model."""
     offers_state: bool = False
+    past: WorkersPast | None = None
 
 
 # The log, from the master
@@ -235,8 +247,7 @@ class SaveDone(VoidMessage):
 
 @dataclass(frozen=True)
 class StateWanted(VoidMessage):
-    donor: str = ""
-    """The worker from whom the joiner has a part of it already."""
+    pass
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,13 @@ from voidps.replica.log.entries import (
     Ended,
     Entry,
     Finished,
-    Joined,
     Started,
     Submission,
     TermOpened,
 )
 from voidps.replica.log.observation import Observation
 from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing
+from voidps.replica.master import forgetting
 from voidps.replica.master.donors import Donors
 from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.journal import Logged
@@ -48,6 +48,7 @@ class LeaderSettings:
     was_checkpointed: bool
     budget: int
     patience: float
+    workers: int
 
 
 @dataclass(frozen=True)
@@ -146,8 +147,8 @@ class Leader:
                 self._turns.end(name)
             case protocol.FinalChecksum(checksum):
                 self._compare(worker, checksum)
-            case protocol.StateWanted(donor):
-                self._donors.find(name, term.copy.ledger, self._workers, donor)
+            case protocol.StateWanted():
+                self._donors.find(name, term.copy.ledger, self._workers)
             case Forwarded(recipient, inner):
                 self._donors.forward(name, message)
                 if isinstance(inner, protocol.Part):
@@ -200,11 +201,10 @@ class Leader:
     def tally(self) -> Tally:
         if self.term is None:
             return Tally()
-        copy, workers = self.term.copy, dict[int, WorkerTally]()
-        for member in list(copy.ledger.members.values()):
-            earlier = workers[member.rank].steps if member.rank in workers else 0
-            lag = self.term.feeds.lag(member.worker)
-            workers[member.rank] = WorkerTally(earlier + member.steps, lag)
+        copy, feeds = self.term.copy, self.term.feeds
+        lags = {each.rank: feeds.lag(each.worker) for each in list(copy.ledger.members.values())}
+        steps = copy.ledger.steps_by_rank()
+        workers = {rank: WorkerTally(steps[rank], lag) for rank, lag in lags.items()}
         details: dict[str, Any] = {
             "log_bytes": self.term.feeds.log.nbytes,
             "recovered": self._recovered,
@@ -264,13 +264,15 @@ class Leader:
             if name not in term.feeds:
                 term.feeds.add(name, worker.greeting.position, trains=worker.peer.trains)
                 if worker.peer.rank is not None:
-                    log(Joined(name, worker.peer.rank))
+                    log(forgetting.joining(ledger, name, worker.peer.rank, worker.greeting))
                     self.out.append(([name], term.sequencer.standing(worker.peer.rank)))
             if worker.has_finished and worker.peer.trains:
                 # Closing clears `should_stop`, so that a resumed run may train on.
                 stops = worker.asked_to_stop and not term.sequencer.is_closed
                 if not ledger.members[name].is_finished or (stops and not ledger.should_stop):
                     log(Finished(name, worker.asked_to_stop))
+        if gone := forgetting.forgettable(ledger, self._settings.workers, term.sequencer.holds):
+            log(gone)
         self._donors.follow(ledger, self._workers)
         if self._phase.is_started and not ledger.is_started:
             log(Started())

@@ -31,6 +31,7 @@ class LogMaster(LogRole):
             context.was_checkpointed,
             config.buffer_bytes,
             config.failure_timeout,
+            config.workers,
         )
         self.leader = Leader(
             algorithm, settings, setup.observation, context.queued_bytes, context.phase

@@ -71,6 +71,9 @@ class Sequencer:
         else:
             self._out.append(([worker], Dropped(progress.sequence, None)))
 
+    def holds(self, worker: str) -> bool:
+        return worker in self._held
+
     def is_repeat(self, worker: str, sequence: int) -> bool:
         if worker in self._held and sequence <= self._held[worker][-1][0].sequence:
             self._send_receipt(worker)
@@ -89,7 +92,7 @@ class Sequencer:
         return Standing(taken, tuple(worker for worker in finished if worker in self._parts))
 
     def give_receipts(self, worker: str) -> None:
-        self._wants_receipts.add(worker)
+        self._wants_receipts = {worker} | self._wants_receipts & self._copy.ledger.members.keys()
         self._send_receipt(worker)
 
     def hand_in(self, worker: str, part: HandIn, now: float) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from voidps.node import DriverContext, Peer, Tally
 from voidps.replica.log.algorithm import Algorithm
-from voidps.replica.log.protocol import Append, Echo, Greeting, SaveWanted
+from voidps.replica.log.protocol import Append, Echo, Greeting, SaveWanted, WorkersPast
 from voidps.replica.reader.role import ReadingRole
 from voidps.replica.role import RoleSetup
 from voidps.replica.saved.moment import UPDATER
@@ -25,7 +25,13 @@ class LogWorker(ReadingRole):
             self.saver.providers[UPDATER] = setup.state_provider
 
     def greeting(self) -> Greeting:
-        return replace(super().greeting(), offers_state=self.worker.states.provider is not None)
+        worker, past = self.worker, None
+        if member := worker.work.member:
+            unconfirmed = worker.outbox.on_their_way
+            last = unconfirmed[-1].submission.progress if unconfirmed else member
+            past = WorkersPast(worker.work.ledger.joins, last.sequence, last.steps)
+        offers_state = worker.states.provider is not None
+        return replace(super().greeting(), offers_state=offers_state, past=past)
 
     def link_lost(self) -> None:
         self.worker.link_lost()

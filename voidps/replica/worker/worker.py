@@ -116,7 +116,7 @@ class Worker:
     def absorb(self) -> None:
         self.reader.absorb(self.changes)
         self._uplink.flush()
-        self.states.serve(self.work.ledger, self.work.steps)
+        self.states.serve(self.work.ledger)
         refusal, self.changes.refusal = self.changes.refusal, None
         if refusal is not None:
             raise refusal
