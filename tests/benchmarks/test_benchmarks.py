@@ -42,6 +42,7 @@ PRINTS = {
     "embedding": {"lag": "| median | N | N | N | N |"},
     "encoding": {"threshold": "N bytes an update"},
     "faults": {
+        "adoption": "| streaming | 1 | worker 0 | N | 40 | exact |",
         "chaos": "N updates: sums exact, copies identical",
         "recovery": "training again after N s",
         "scale": "N KB received; finished, identical: True",
@@ -51,10 +52,6 @@ PRINTS = {
     "launch": {
         "start": "has made a step: N s warm, N s cold",
         "ray": "a step: N ms local, N ms on Ray",
-    },
-    "links": {
-        "slow-worker": "| streaming | N | N | N | N |",
-        "large-model": "the finish moves N of the model up and N down",
     },
     "memory": {
         "threshold": "worker N M (N M joining), master N M",

@@ -1,10 +1,11 @@
 """`voidps node`, `voidps status` and torchrun: jobs with no supervisor."""
 
 import json
+import shutil
 import signal
 import sys
 
-from tests.launch.commands import COUNTER
+from tests.launch.commands import COUNTER, VOIDPS
 
 
 def start_master(job, *flags):
@@ -79,3 +80,18 @@ def test_the_same_script_runs_under_torchrun(job):
     run = job.start(*flags, "train.py", program=torchrun, VOIDPS_JOB="job.yaml")
     assert run.ends_with(0).count("ends with [20.0, 20.0]") == 2
     assert job.summary()["identical"]
+
+
+def test_a_master_without_files_adopts_the_run_with_its_output_on_a_full_disk(job):
+    job.write(master="127.0.0.1:0", failure_timeout=3)
+    master, address = start_master(job)
+    worker = start_worker(job, address, "--set", "output=own", GATE=job.gate)
+    worker.expect("waits")
+    master.kill_all()
+    shutil.rmtree(job.output)
+    job.gate.touch()
+    flags = ("node", "job.yaml", "--role", "master", "--set", f"master={address}", "--adopt")
+    job.start(*flags, program=("sh", "-c", '"$@" >/dev/full 2>&1', "sh", *VOIDPS)).ends_with(0)
+    worker.ends_with(0)
+    assert job.model()["count"].tolist() == [20]
+    assert job.summary()["master"]["recovered"]["from"] == "worker 0"

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.disks import full_disk
 from voidps.config import VoidConfiguration
 from voidps.launch.backends.backend import Backend
 from voidps.launch.backends.child import Child
@@ -107,4 +108,24 @@ def test_a_late_interrupt_leaves_a_finished_summary_alone(tmp_path):
     written = Summary(outcome=Outcome.FINISHED)
     config = VoidConfiguration(output=tmp_path)
     assert settle_summary(config, written, JobEnding(Outcome.INTERRUPTED)) == written
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_log_gets_its_lines_once_there_is_room(tmp_path):
+    log = tmp_path / "logs" / "master.log"
+    output = NodeOutput(log, print, print)
+    output.feed(b"first\n")
+    with full_disk(tmp_path) as refused:
+        output.feed(b"second\n")
+    assert (bool(refused), log.read_text()) == (True, "first\n")
+    output.close(0)
+    assert log.read_text() == "first\nsecond\n"
+
+
+def test_a_summary_that_cannot_be_corrected_does_not_stay_wrong(tmp_path, caplog):
+    (tmp_path / "summary.json").write_text('{"outcome": "finished"}')
+    written, ending = Summary(outcome=Outcome.FINISHED), JobEnding(Outcome.FAILED, "a script")
+    with full_disk(tmp_path):
+        assert settle_summary(VoidConfiguration(output=tmp_path), written, ending).reason
+    assert "summary.json: No space left" in caplog.text
     assert not any(tmp_path.iterdir())

@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -96,6 +97,29 @@ async def test_a_new_run_keeps_the_earlier_one(tmp_path, monkeypatch):
 async def test_resuming_needs_a_run(tmp_path):
     with pytest.raises(ConfigurationError, match="no run to resume"):
         await count(tmp_path, 1, resume=True)
+
+
+@simulated
+async def test_a_state_that_no_header_could_hold_is_resumed(tmp_path, monkeypatch):
+    text, loaded = "x" * (tensor_file.MAX_HEADER_BYTES + 1), []
+    monkeypatch.setattr(Tally, "save_state", lambda _: {"text": text})
+    monkeypatch.setattr(Tally, "load_state", lambda _, state: loaded.append(state["text"] == text))
+    async with Cluster(drivers=TALLY, output=tmp_path):
+        pass
+    monkeypatch.setattr(Tally, "save_state", lambda _: {})
+    async with Cluster(drivers=TALLY, output=tmp_path, resume=True):
+        assert loaded == [True]
+    shutil.rmtree(tmp_path)
+
+
+@simulated
+async def test_a_checkpoint_that_would_not_open_is_refused(tmp_path, monkeypatch, caplog):
+    await count(tmp_path, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(tensor_file, "MAX_HEADER_BYTES", 100)
+        await count(tmp_path, 1, resume=True)
+    assert "would not open again" in caplog.text
+    assert await count(tmp_path, 1, resume=True) == 2
 
 
 @pytest.mark.parametrize("dtype", ["bool", "bfloat16", "complex64", "complex128", ">i4"])

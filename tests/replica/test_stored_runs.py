@@ -29,6 +29,17 @@ async def test_version_1_of_a_sharded_run(tmp_path):
         assert np.array_equal(await worker.get_vector("cells"), np.full((4, 6), 4))
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("shards", [0, 3])
+@simulated
+async def test_each_version_with_another_number_of_shards(tmp_path, version, shards):
+    output = shutil.copytree(FIXTURES.parent / f"checkpoints-v{version}/sharded", tmp_path / "run")
+    async with Cluster(output=output, resume=True, drivers=TALLY, shards=shards) as cluster:
+        worker = await cluster.worker()
+        assert await worker.request(Count()) == 4
+        assert np.array_equal(await worker.get_vector("cells"), np.full((4, 6), 4))
+
+
 @simulated
 async def test_version_1_of_gradient_sharing(tmp_path):
     drivers = {"gradient_sharing": {"threshold": 1}}

@@ -184,3 +184,32 @@ def test_a_place_keeps_frames_that_finish_out_of_order_and_forgets_old_blocks():
     place = Place.from_data(place.to_data())
     assert place.trained == {(1, 1), (2, 0)}
     assert [place.has(*each) for each in [(0, 5), (1, 0), (1, 1)]] == [True, False, True]
+
+
+def test_a_run_goes_on_with_other_numbers_of_shards(config, unbroken, tmp_path):
+    def tables(job):
+        return [job.table(name) for name in ("syn0", "syn1", "syn1neg")]
+
+    async def train_a_little(shards, before):
+        settings = config.replace(output=tmp_path / "run", shards=shards)
+        async with serving(settings, resume=before is not None, delay=DELAY) as job:
+            if before is not None:
+                await job.master.get_vector("syn0")
+                np.testing.assert_array_equal(tables(job), before)
+            running = asyncio.create_task(job.run_worker())
+            await job.until_trained(sum(node.stats["steps"] for node in job.holders) + 8)
+            await stop(running)
+            await asyncio.sleep(10 * DELAY)
+            await job.master.interrupt()
+            return tables(job)
+
+    async def finish():
+        async with serving(config.replace(output=tmp_path / "run"), resume=True) as job:
+            assert (await job.run())["outcome"] == "finished"
+            return job.table()
+
+    saved = None
+    for shards in (2, 3, 0):
+        saved = run_simulated(train_a_little(shards, saved))
+    # The dot products are summed in another order.
+    np.testing.assert_allclose(run_simulated(finish()), unbroken, atol=1e-4)
