@@ -1,17 +1,16 @@
 """Run many seeds of the simulation, or replay one with its log."""
 
 import argparse
-import asyncio
 import contextlib
 import functools
 import gc
 import logging
 import multiprocessing
-import pprint
 import sys
 import time
 from collections import Counter
 
+from tests.simulation.machines import current_host, now
 from tests.simulation.planted import BUGS
 from tests.simulation.scenario import Scenario
 from tests.simulation.simulate import Violation, simulate
@@ -26,14 +25,14 @@ def planted(bug):
 
 def replay(seed, bug):
     def stamp(record):
-        record.virtual_time = asyncio.get_running_loop().time()
+        record.virtual_time, record.host = now(), current_host()
         return True
 
-    logging.basicConfig(level=logging.INFO, format="%(virtual_time)7.3f %(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(virtual_time)7.3f %(host)-9s %(message)s")
     logging.getLogger().handlers[0].addFilter(stamp)
-    pprint.pp(Scenario.of(seed), width=200)
+    print(Scenario.of(seed))
     with planted(bug):
-        pprint.pp(simulate(seed, quiet=False).summary)
+        simulate(seed, quiet=False)
 
 
 def run_batch(seeds, bug):

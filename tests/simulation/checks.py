@@ -18,6 +18,9 @@ def check(world):
     if world.master_died_at is not None:
         check_no_wait_outlasts_its_timeout(world)
         return
+    if world.latest[MASTER].error and has_lost_every_copy(world):
+        world.events["no copy outlived the master's disk"] += 1
+        return
     check_nobody_failed(world)
     model = final_model(world)
     for life in world.lives:
@@ -42,6 +45,15 @@ def final_model(world):
     assert world.summary["reason"] == "nothing was trained", world.summary["reason"]
     world.events["nothing was trained"] += 1
     return world.new_model()
+
+
+def has_lost_every_copy(world):
+    def is_held_until(lost_at, until):
+        holders = (life for life in world.workers if life.has_joined and life.began_at < lost_at)
+        return any(life.ended_at >= until for life in holders)
+
+    gave_up_at = world.latest[MASTER].ended_at
+    return not all(is_held_until(at, gave_up_at) for at, _ in world.spells(["lost disk"], MASTER))
 
 
 def check_nobody_failed(world):

@@ -17,13 +17,29 @@ from unittest import mock
 _RUNNING = contextvars.ContextVar("process", default=None)
 
 
+def current_host():
+    return process.disk.folder.name if (process := _RUNNING.get()) else ""
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
 @dataclass(eq=False)
 class Disk:
     folder: Path
     is_full: bool = False
     refused_writes: int = 0
+    was_wiped: bool = False
+
+    def fill(self):
+        self.is_full = True
+
+    def make_room(self):
+        self.is_full = False
 
     def wipe(self):
+        self.was_wiped = True
         shutil.rmtree(self.folder, ignore_errors=True)
 
 

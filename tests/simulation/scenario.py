@@ -19,8 +19,18 @@ DRIVERS = {
     "tables": {"tests.simulation.tables:Marker": {}},
 }
 _MODE_ODDS = (5, 3, 1, 2, 3, 1, 3, 2)
-_FAULT_ODDS = {"cut": 3, "partition": 3, "freeze": 3, "kill": 6, "power cut": 1}
-_JOB_FAULTS = ("stop", "power cut")
+_FAULT_ODDS = {
+    "cut": 3,
+    "partition": 3,
+    "freeze": 3,
+    "slow link": 2,
+    "full disk": 2,
+    "kill": 6,
+    "lost disk": 1.5,
+    "stop": 3,
+    "power cut": 1.5,
+}
+_RESTARTS = ("kill", "lost disk", "stop", "power cut")
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,9 @@ class Scenario:
         scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]
         if rng.random() < 0.15:
             guest = replace(usual, rank=workers, starts_at=rng.uniform(0.3, 1) * span)
-            scripts.append(replace(guest, ending=rng.choice(["finish", "leave"])))
+            scripts.append(
+                replace(guest, ending=rng.choice(["finish", "leave", "ctrl-c", "crash"]))
+            )
         hosts = [script.host for script in scripts]
         shards = rng.randint(1, 3) if mode == "tables" else 0
         hosts += [f"shard-{index}" for index in range(shards)]
@@ -135,8 +147,9 @@ def _faults(rng, hosts, span, delay):
     for _ in range(rng.randint(1, 5)):
         at += rng.uniform(0, span / 2) + rng.choice([0, 0, FAILURE_TIMEOUT * rng.random()])
         (kind,) = rng.choices(list(_FAULT_ODDS), _FAULT_ODDS.values())
-        host = EVERYONE if kind in _JOB_FAULTS else rng.choice([MASTER, rng.choice(hosts)])
-        is_restart = kind in ("kill", "lost disk", *_JOB_FAULTS)
+        host, is_restart = rng.choice([MASTER, rng.choice(hosts)]), kind in _RESTARTS
+        if kind == "power cut" or (kind == "stop" and rng.random() < 0.6):
+            host = EVERYONE
         yield Fault(at, kind, host, length() / (3 if is_restart else 1))
         if is_restart and host == MASTER and rng.random() < 0.6:
             # A worker that misses the recovery, perhaps with the most advanced copy.

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from tests.simulation.scenario import MASTER
+
 DUST = 1e-3
 """Rounding, as a part of the largest value in play."""
 
@@ -56,5 +58,7 @@ def check_debts(world, history):
     for page, next_page in zip(history, [*history[1:], None], strict=False):
         if abs(page.owed - (next_page.owed_before if next_page else 0)).max() > DUST:
             is_last_word = next_page is None or next_page.master is not page.master
-            assert may_forget and is_last_word and page.master.was_killed, "a debt was forgotten"
+            masters = world.lives_of(MASTER)
+            has_crashed = any(m.was_killed for m in masters[masters.index(page.master) :])
+            assert may_forget and is_last_word and has_crashed, "a debt was forgotten"
             world.events["debt died with its master"] += 1

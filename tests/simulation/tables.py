@@ -9,8 +9,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from tests.simulation.checks import check_no_wait_outlasts_its_timeout
-from tests.simulation.scenario import EVERYONE, MASTER, Fault
-from tests.simulation.world import World, now
+from tests.simulation.machines import now
+from tests.simulation.scenario import MASTER
+from tests.simulation.world import World
 from voidps import (
     BaseTrainer,
     DotAggregation,
@@ -60,26 +61,27 @@ class Tables(World):
     def is_needed(self, host):
         return host.startswith("shard") or super().is_needed(host)
 
-    def restart(self, fault):
-        """As under `voidps run`, a shard's death takes every node back to the checkpoint."""
-        host = EVERYONE if fault.host.startswith("shard") else fault.host
-        super().restart(Fault(fault.at, fault.kind, host, fault.lasts))
+    def is_model_held(self):
+        return False
+
+    def restart(self, lives, seconds):
+        """As under `voidps run`, a shard's end takes every node back to the checkpoint."""
+        is_rewind = any(life.host.startswith("shard") for life in lives)
+        super().restart(list(self.latest.values()) if is_rewind else lives, seconds)
 
     def exited(self, life):
         has_failed = life.host == MASTER and self.summary and self.summary["outcome"] == "failed"
         is_cut_off = isinstance(life.error, PeerLostError) and self.is_needed(life.host)
-        if (has_failed or is_cut_off) and self.master_died_at is None and self._has_had_a_fault():
+        since = self.latest["shard-0"].began_at
+        has_cause = any(
+            end >= since for _, end in self.spells(("partition", "freeze", "kill", "stop"))
+        )
+        if (has_failed or is_cut_off) and has_cause and self.master_died_at is None:
             self.summary, life.error = None, None
-            self.restart(Fault(now(), "rewind", EVERYONE, 0.5))
+            self.events["a shard was lost"] += 1
+            self.restart(list(self.latest.values()), 0.5)
         else:
             super().exited(life)
-
-    def _has_had_a_fault(self):
-        """One that can have cost the job a shard, since the shards were started."""
-        since = self.lives_of("shard-0")[-1].began_at
-        return any(life.was_killed and life.ended_at > since for life in self.lives) or any(
-            end > since for spells in self.impairments.values() for _, end in spells
-        )
 
     async def _hold(self, life):
         settings = self.node_settings(life.host, int(life.host.removeprefix("shard-")))

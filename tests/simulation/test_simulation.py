@@ -21,7 +21,15 @@ def test_the_guarantees_hold(batch):
     assert events["confirmed by checksums"] > 0.9 * events["finished"] > 0.7 * SEEDS_IN_A_BATCH
     for name in (
         *("kill", "kill of the master", "power cut", "freeze", "partition", "packets lost"),
-        *("packets held", "left", "guest stayed to its end", "observed to the end"),
+        *(
+            "packets held",
+            "worker: leave",
+            "guest: crash",
+            "stop",
+            "adopted",
+            "writes refused",
+            "observed to the end",
+        ),
     ):
         assert events[name], f"no seed had any {name!r}"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,9 +10,10 @@ from functools import partial
 import numpy as np
 
 from tests.simulation.books import Bookkeeper, Books
+from tests.simulation.machines import now
 from tests.simulation.scenario import MASTER, MOST_STEPS, OBSERVER, Script
 from tests.simulation.steps import BLOCK, ROWS
-from tests.simulation.world import Life, World, now
+from tests.simulation.world import Life, World
 from voidps import ModelParameterServer
 from voidps.node import TrainerProvider
 from voidps.replica.log.protocol import Append, entry_size
@@ -30,6 +32,8 @@ class ReaderLife(Life):
     server: ModelParameterServer | None = None
     has_joined: bool = False
     id: str | None = None
+    came_late: bool = False
+    """Whether all the others had finished when it joined."""
     iterations: range = range(0)
     """Those that it has trained."""
     inherited: np.ndarray | float = 0.0
@@ -37,6 +41,22 @@ class ReaderLife(Life):
     impatient_syncs: int = 0
     final: np.ndarray | None = None
     stats: dict = field(default_factory=dict)
+
+
+class Crash(Exception):
+    pass
+
+
+@contextlib.asynccontextmanager
+async def as_ctrl_c(life):
+    """A signal cancels the script's task, and the server then knows it for one."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if life.was_killed:
+            raise
+        asyncio.current_task().uncancel()
+        raise KeyboardInterrupt from None
 
 
 def rows_of(script, iterations):
@@ -77,6 +97,9 @@ class Training(World):
         has_final_model = life.host != MASTER and life.server and life.server.driver.ledger.is_ended
         return life.is_running and not has_final_model
 
+    def is_model_held(self):
+        return any(life.is_running and life.has_joined for life in self.workers)
+
     def prepare_master(self, master, life):
         (driver,) = TrainerProvider.from_config(master.config).drivers
         master.set_training_driver(driver)
@@ -99,16 +122,23 @@ class Training(World):
         script, model = life.script, self.new_model()
         settings = self.node_settings(life.host, script.rank)
         life.server = ModelParameterServer(params={"w": model}, **settings)
-        async with life.server as server:
-            life.has_joined, life.id = True, server.driver.context.node_id
-            life.inherited = model - server.driver.shared_model.weights["w"]
-            await self._train(life, model.reshape(-1, BLOCK))
-            if script.ending == "finish":
-                await server.finish()
-                life.final = model
-        life.stats = server.stats
-        self.events["left"] += script.ending == "leave"
-        self.events["guest stayed to its end"] += not self.is_needed(life.host)
+        with contextlib.suppress(Crash, KeyboardInterrupt):
+            async with life.server as server, as_ctrl_c(life):
+                life.has_joined, life.id = True, server.driver.context.node_id
+                life.came_late = len(server.driver.ledger.training) <= 1
+                life.inherited = model - server.driver.shared_model.weights["w"]
+                await self._train(life, model.reshape(-1, BLOCK))
+                if script.ending == "finish":
+                    await server.finish()
+                    life.final = model
+                elif script.ending != "leave":
+                    raise Crash if script.ending == "crash" else KeyboardInterrupt
+        life.stats = life.server.stats
+        if not (life.was_stopped or life.was_killed):
+            self.events[
+                f"{'worker' if self.is_needed(life.host) else 'guest'}: {script.ending}"
+            ] += 1
+        self.events["took up unsent progress"] += bool(np.any(life.inherited))
 
     async def _train(self, life, blocks):
         script, server = life.script, life.server
@@ -119,6 +149,7 @@ class Training(World):
                 break
             await asyncio.sleep(script.step_seconds * self.random.uniform(0.2, 1.8))
             blocks += script.step_size * ROWS[rows_of(script, [iteration])]
+            logging.info("has taken step %d", iteration)
             life.iterations = range(first, iteration + 1)
             self._measure_worker(server.driver.log_role.worker)
             await self._sync(life, iteration + 1)

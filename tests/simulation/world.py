@@ -2,18 +2,18 @@
 
 import asyncio
 import contextlib
+import logging
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
-from tests.simulation.machines import Disk, Process
-from tests.simulation.scenario import DRIVERS, EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
+from tests.simulation.faults import inflict
+from tests.simulation.machines import Disk, Process, now
+from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from voidps import NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
 from voidps.testing import MemoryNetwork
-
-now = lambda: asyncio.get_running_loop().time()  # noqa: E731
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Life:
     began_at: float
     ended_at: float | None = None
     error: VoidError | None = None
+    was_stopped: bool = False
     process: Process = field(init=False)
 
     @property
@@ -58,12 +59,13 @@ class World:
         self.summary = None
         self.events = Counter()
         """What really happened, which proves that the faults fired."""
-        self.impairments = defaultdict(list)
-        """By host, when its link was cut off, frozen or slow."""
+        self.struck = []
+        """The faults that found their target, in order."""
+        self.stops_under_way = 0
         self.master_died_at = None
         self._folder = folder
         self._disks = {}
-        self._latest = {}
+        self.latest = {}
         self._down = {}
         self._untold = {}
         self._helpers = []
@@ -83,6 +85,11 @@ class World:
     def lives_of(self, host):
         return [life for life in self.lives if life.host == host]
 
+    def spells(self, kinds, *hosts):
+        """When such faults began and ended on these hosts, or on any."""
+        faults = (f for f in self.struck if f.kind in kinds and (f.host in hosts or not hosts))
+        return [(fault.at, fault.at + fault.lasts) for fault in faults]
+
     def disk(self, host):
         return self._disks.setdefault(host, Disk(self._folder / host))
 
@@ -92,20 +99,20 @@ class World:
 
     async def run(self):
         for host in self.programs:
-            self._meanwhile(self._start_in_time(host))
+            self.meanwhile(self._start_in_time(host))
         for fault in self.scenario.faults:
-            self._meanwhile(self._inflict(fault))
+            self.meanwhile(inflict(self, fault))
         try:
             while not self._is_over():
                 await self._changed.wait()
                 self._changed.clear()
-                for task in (*self._helpers, *(x.process.task for x in self._latest.values())):
+                for task in (*self._helpers, *(x.process.task for x in self.latest.values())):
                     if task.done() and not task.cancelled() and not task.cancelling():
                         task.result()
         finally:
             for task in self._helpers:
                 task.cancel()
-            self._kill([life for life in self.lives if life.is_running])
+            self.kill([life for life in self.lives if life.is_running])
             tasks = [*self._helpers, *(life.process.task for life in self.lives)]
             await asyncio.gather(*tasks, return_exceptions=True)
         self.events["writes refused"] += sum(d.refused_writes for d in self._disks.values())
@@ -113,6 +120,10 @@ class World:
         self.events["packets held"] += self.network.counters["packets_held"]
 
     def _is_over(self):
+        if self.stops_under_way:
+            return False
+        if (master := self.latest.get(MASTER)) and master.error and MASTER not in self._down:
+            return True
         master_is_done = self.summary is not None or self.master_died_at is not None
         running = [life for life in self.lives if life.is_running and self.is_in_job(life)]
         return master_is_done and not running and not any(map(self.is_needed, self._down))
@@ -120,7 +131,7 @@ class World:
     def is_in_job(self, life):
         return self.is_needed(life.host)
 
-    def _meanwhile(self, work):
+    def meanwhile(self, work):
         self._helpers.append(task := asyncio.create_task(work))
         task.add_done_callback(lambda _: self._changed.set())
         return task
@@ -135,99 +146,87 @@ class World:
         self._start(host)
 
     def _start(self, host):
-        life = self._latest[host] = self.new_life(host)
+        life = self.latest[host] = self.new_life(host)
         self.lives.append(life)
         life.process = Process(partial(self._live, life), self.disk(host))
         life.process.task.add_done_callback(lambda _: self._changed.set())
         if host == MASTER:
-            self._meanwhile(self._tell_exits(life, dict(self._untold)))
+            self.meanwhile(self._tell_exits(life, list(self._untold)))
 
     async def _live(self, life):
+        logging.info("starts")
         try:
             await self.programs[life.host](life)
         except VoidError as error:
-            life.error = None if life.was_killed else error
+            life.error = None if life.was_killed or life.was_stopped else error
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            assert life.was_killed or life.was_stopped
         if not life.was_killed:
+            logging.info("exits: %s", life.error or "no error")
             life.ended_at = now()
-            self.exited(life)
+            if not life.was_stopped:
+                self.exited(life)
 
     def exited(self, life):
-        for script in self.scenario.scripts[: self.config.workers]:
-            if script.host == life.host:
-                self._untold[script.rank] = code = int(life.error is not None)
-                self._meanwhile(self._tell_exits(self._latest[MASTER], {script.rank: code}))
+        """A guest's launcher speaks only of a crash."""
+        for script in self.scenario.scripts:
+            has_crashed = script.ending == "crash" and life.error is None
+            if script.host == life.host and (self.is_needed(life.host) or has_crashed):
+                self._untold[life.host] = script.rank, int(has_crashed or life.error is not None)
+                self.meanwhile(self._tell_exits(self.latest[MASTER], [life.host]))
 
     async def _serve(self, life):
-        resume = len(self.lives_of(MASTER)) > 1
-        settings = self.node_settings(MASTER)
+        disk = self.disk(MASTER)
+        adopt = disk.was_wiped and not (disk.folder / "run.json").exists()
         master = VoidParameterServer(
-            role=NodeRole.MASTER, resume=resume, supervised=True, **settings
+            role=NodeRole.MASTER,
+            resume=len(self.lives_of(MASTER)) > 1 and not adopt,
+            adopt=adopt,
+            supervised=True,
+            **self.node_settings(MASTER),
         )
         self.prepare_master(master, life)
         async with master:
-            self.summary = await master.finish()
+            self.events["adopted"] += adopt
+            try:
+                await master.finish()
+            except asyncio.CancelledError:
+                if life.was_killed:
+                    raise
+                asyncio.current_task().uncancel()
+                await master.interrupt()
+            if (summary := await master.finish())["outcome"] != "interrupted":
+                self.summary = summary
 
-    async def _tell_exits(self, master, exits):
+    async def _tell_exits(self, master, hosts):
         """As a launcher tells every master."""
         await asyncio.sleep(6 * self.scenario.delay + 0.2)
-        while exits and master.is_running:
+        while master.is_running and (hosts := [host for host in hosts if host in self._untold]):
             with contextlib.suppress(VoidError):
                 async with JobControl(self.config, transport=self.network.transport()) as job:
-                    for rank in list(exits) if master.is_running else ():
-                        await job.script_exited(rank, exits[rank])
-                        del exits[rank]
-
-    # Faults
-
-    async def _inflict(self, fault):
-        await asyncio.sleep(fault.at)
-        network, host = self.network, fault.host
-        if fault.kind in ("kill", "power cut"):
-            self.restart(fault)
-        elif fault.kind == "death" and self.summary is None:
-            self.master_died_at = now()
-            self.events["master gone for good"] += 1
-            self._kill([self._latest[MASTER]])
-        elif fault.kind == "cut":
-            self.events["cut"] += 1
-            network.cut(host)
-        elif fault.kind == "full disk":
-            await self._for_a_while(fault, *(partial(self._fill, is_full=x) for x in (True, False)))
-        elif fault.kind == "partition":
-            await self._for_a_while(fault, network.partition, network.heal)
-        elif fault.kind == "freeze":
-            await self._for_a_while(fault, network.freeze, network.thaw)
-
-    def _fill(self, host, is_full):
-        self.disk(host).is_full = is_full
-
-    async def _for_a_while(self, fault, begin, end):
-        self.events[fault.kind] += 1
-        if fault.kind != "full disk":
-            self.impairments[fault.host].append((now(), now() + fault.lasts))
-        begin(fault.host)
-        await asyncio.sleep(fault.lasts)
-        end(fault.host)
+                    for host in hosts:
+                        if master.is_running and host in self._untold:
+                            await job.script_exited(*self._untold[host])
+                return
 
     def may_restart(self, life):
         return life.is_running
 
-    def restart(self, fault):
-        is_whole_job = fault.host == EVERYONE
-        hosts = list(self._latest) if is_whole_job else [fault.host]
-        lives = [self._latest.get(host) for host in hosts]
-        if self.summary or self.master_died_at or None in lives:
-            return
-        if not (is_whole_job or self.may_restart(lives[0])):
-            return
-        self.events[f"{fault.kind} of the master" if hosts == [MASTER] else fault.kind] += 1
-        self._kill(lives)
-        if is_whole_job:
-            self._untold.clear()
+    def restart(self, lives, seconds):
+        """Kill those that still run, and start all of them again after a while."""
+        self.kill(lives)
         for life in lives:
+            self._untold.pop(life.host, None)
             if life.host in self._down:
                 self._down[life.host].cancel()
-            self._down[life.host] = self._meanwhile(self._start_again(life, fault.lasts))
+            self._down[life.host] = self.meanwhile(self._start_again(life, seconds))
+
+    def kill(self, lives):
+        for life in lives:
+            if life.is_running:
+                life.ended_at = now()
+                self.network.kill(life.host, reset=self.random.random() < 0.5)
+                life.process.kill()
 
     async def _start_again(self, life, seconds):
         await asyncio.sleep(seconds)
@@ -235,10 +234,3 @@ class World:
         del self._down[life.host]
         if life.host != MASTER or self.master_died_at is None:
             self._start(life.host)
-
-    def _kill(self, lives):
-        for life in lives:
-            if life.is_running:
-                life.ended_at = now()
-                self.network.kill(life.host, reset=self.random.random() < 0.5)
-                life.process.kill()
