@@ -5,7 +5,7 @@ the history that counts, however many masters wrote entries that were lost with 
 """
 
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class Books:
     first_model: np.ndarray
     pages: list[Page] = field(default_factory=list)
     dropped: Counter = field(default_factory=Counter)
+    replayed: int = 0
     forgeries: list[str] = field(default_factory=list)
 
     def __post_init__(self):
@@ -66,8 +67,9 @@ class Bookkeeper:
     def __init__(self, books, driver, master):
         self._books, self._driver, self._master = books, driver, master
         self._held = defaultdict(deque)
-        self._parts, self._is_merged = (), False
-        self._owed = self._reservoir = None
+        self._next_page = None
+        self._owed = None
+        self._amplified = 0.0
         self._gather, self._publish, self._fold = driver.gather, driver.publish, driver.fold
         driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
 
@@ -75,11 +77,12 @@ class Bookkeeper:
         part = Part(giver.worker, update, self._decode(update))
         verdict = self._gather(update, giver, shared, now)
         if self._owed is None:  # by now it has taken over the checkpoint's, if it ever does
-            self._owed, self._reservoir = self._debts()
+            self._owed = self._debt()
+            self._book_amplification_apart()
         if verdict is Verdict.HOLD:
             self._held[giver.worker].append(part)
         elif verdict is Verdict.LOG:
-            self._parts, self._is_merged = (part,), False
+            self._next_page = Page(parts=(part,))
         else:
             self._books.dropped[giver.worker] += 1
         return verdict
@@ -91,33 +94,43 @@ class Bookkeeper:
                 for worker, held in self._held.items()
                 for _ in range(len(held) - self._driver.still_held(worker))
             ]
-            self._parts, self._is_merged = tuple(parts), True
+            self._next_page = Page(parts=tuple(parts), is_merged=True)
         return update
 
     def fold(self, update, shared, local, workers):
+        page, self._next_page = self._next_page, None
         model, updates = shared.weights["w"], self._driver.ledger.updates
         before, model_before = self._books.page_of(updates - 1, model), model.copy()
         self._fold(update, shared, local, workers)
-        if before is None:
+        if page is None:  # an earlier master's entry, from the journal
+            self._books.replayed += 1
+        elif before is None:
             self._books.forgeries.append(f"update {updates} follows a model that was never logged")
-            return
-        owed, reservoir = self._debts()
-        if self._owed is None:  # it was given nothing, so it can only have paid an old debt
-            self._owed, self._reservoir = model - model_before + owed, reservoir
-        gain = model - model_before + owed - self._owed
-        if reservoir.any():  # it is dropped at the end, and holds nobody's own progress
-            gain += reservoir - self._reservoir
-        page = Page(
-            before, self._master, self._parts, self._is_merged, workers, gain, self._owed, owed
-        )
-        self._books.enter(updates, model, page)
-        self._parts, self._owed, self._reservoir = (), owed, reservoir
+        else:
+            owed, paid = self._debt(), model - model_before
+            # A master that was given nothing can only have paid an old debt.
+            owed_before = paid + owed if self._owed is None else self._owed
+            gain = paid + owed - owed_before - self._amplified
+            facts = {"master": self._master, "live_workers": workers, "gain": gain}
+            page = replace(page, before=before, owed_before=owed_before, owed=owed, **facts)
+            self._books.enter(updates, model, page)
+            self._owed, self._amplified = None if self._owed is None else owed, 0.0
 
-    def _debts(self):
+    def _debt(self):
         """What a streaming master has merged, and not published yet."""
-        zeros, merger = np.zeros_like(self._books.first_model), vars(self._driver).get("_merger")
-        held = (merger.owed, merger.reservoir) if merger else ({}, {})
-        return [zeros + arrays.get("w", 0) for arrays in held]
+        merger = vars(self._driver).get("_merger")
+        return np.zeros_like(self._books.first_model) + (merger.owed.get("w", 0) if merger else 0)
+
+    def _book_amplification_apart(self):
+        """What drains from streaming's reservoir is nobody's own progress."""
+
+        def drain_reservoir(*arguments):
+            before = self._debt()
+            type(merger)._drain_reservoir(merger, *arguments)
+            self._amplified += self._debt() - before
+
+        if merger := vars(self._driver).get("_merger"):
+            merger._drain_reservoir = drain_reservoir
 
     def _decode(self, update):
         change = np.zeros_like(self._books.first_model)

@@ -12,6 +12,7 @@ from voidps import JobFinishedError, PeerLostError
 
 def check(world):
     check_budgets(world)
+    world.events["entries replayed from a journal"] += world.books.replayed
     assert not world.books.forgeries, world.books.forgeries[0]
     for page in world.books.pages:
         check_shares(world, page)

@@ -148,7 +148,7 @@ def _faults(rng, hosts, span, delay):
         at += rng.uniform(0, span / 2) + rng.choice([0, 0, FAILURE_TIMEOUT * rng.random()])
         (kind,) = rng.choices(list(_FAULT_ODDS), _FAULT_ODDS.values())
         host, is_restart = rng.choice([MASTER, rng.choice(hosts)]), kind in _RESTARTS
-        if kind == "power cut" or (kind == "stop" and rng.random() < 0.6):
+        if kind == "power cut" or (kind == "stop" and ("shard-0" in hosts or rng.random() < 0.6)):
             host = EVERYONE
         yield Fault(at, kind, host, length() / (3 if is_restart else 1))
         if is_restart and host == MASTER and rng.random() < 0.6:

@@ -34,12 +34,7 @@ def check_mean(world, page):
         assert share > DUST, f"a {type(part.update).__name__} was taken in, and has no share"
         by_worker[part.worker] = max(by_worker[part.worker], share)
     total = sum(by_worker.values())
-    if world.scenario.driver == "streaming":
-        # Shares are kept for those who are still to come, and the gain grows with the steps.
-        gain = 0.006 * max(script.steps for script in world.scenario.scripts)
-        assert total < 1 + gain + DUST, f"a round's shares add up to {total:g}"
-    elif shares:
-        assert total < 1 + DUST, f"a round's shares add up to {total:g}"
+    assert total < 1 + DUST, f"a round's shares add up to {total:g}"
 
 
 def shares_in(page):

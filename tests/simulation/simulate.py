@@ -15,6 +15,7 @@ from tests.simulation.tables import Tables, check_tables
 from tests.simulation.training import Training
 from voidps.node.concurrency import Background
 from voidps.node.roles import base
+from voidps.replica.master import journal
 from voidps.streaming import fragments
 from voidps.testing import run_simulated
 
@@ -58,9 +59,11 @@ def _to_scale(world):
 
     # Figures are costly and decide next to nothing, so most jobs report them seldom.
     report_seconds = base.REPORT_SECONDS if world.scenario.seed % 8 == 0 else 5
+    least_for_a_journal = 0 if world.scenario.seed % 3 == 0 else journal.LEAST_MODEL_BYTES
     with (
         mock.patch.object(Background, "offload", slow_offload),
         mock.patch.object(fragments, "_LEAST_BLOCKS", 1),
+        mock.patch.object(journal, "LEAST_MODEL_BYTES", least_for_a_journal),
         mock.patch.object(base, "REPORT_SECONDS", report_seconds),
     ):
         yield

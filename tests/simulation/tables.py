@@ -15,6 +15,7 @@ from tests.simulation.world import World
 from voidps import (
     BaseTrainer,
     DotAggregation,
+    JobFinishedError,
     NodeRole,
     PeerLostError,
     TrainingMessage,
@@ -22,6 +23,7 @@ from voidps import (
 )
 
 ROWS, COLUMNS = 256, 5
+_HARM = ("partition", "freeze", "full disk", "kill", "power cut")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Tables(World):
     def __init__(self, scenario, folder):
         super().__init__(scenario, folder)
         self.requests = []
+        self.finished_at = {}
+        """By host, when it first had all its answers."""
         self.programs |= {f"shard-{index}": self._hold for index in range(scenario.shards)}
         self.programs |= {script.host: self._work for script in scenario.scripts}
 
@@ -64,12 +68,23 @@ class Tables(World):
     def is_model_held(self):
         return False
 
+    @property
+    def all_finished_at(self):
+        """From then on the run may be sealed, and its shards gone."""
+        scripts = self.scenario.scripts[: self.scenario.workers]
+        return max(self.finished_at.get(script.host, math.inf) for script in scripts)
+
     def restart(self, lives, seconds):
         """As under `voidps run`, a shard's end takes every node back to the checkpoint."""
         is_rewind = any(life.host.startswith("shard") for life in lives)
         super().restart(list(self.latest.values()) if is_rewind else lives, seconds)
 
     def exited(self, life):
+        if life.host != MASTER and life.began_at > self.all_finished_at:
+            life.error = None
+        if self.stops_under_way and isinstance(life.error, JobFinishedError):
+            life.error, life.was_stopped = None, True
+            return
         has_failed = life.host == MASTER and self.summary and self.summary["outcome"] == "failed"
         is_cut_off = isinstance(life.error, PeerLostError) and self.is_needed(life.host)
         since = self.latest["shard-0"].began_at
@@ -98,6 +113,7 @@ class Tables(World):
                 with contextlib.suppress(PeerLostError):
                     await worker.request(Mark(len(self.requests) - 1))
                     request.answered_at = now()
+            self.finished_at.setdefault(life.host, now())
             if script.ending == "finish":
                 await worker.finish()
 
@@ -123,9 +139,13 @@ def check_tables(world):
     assert not marks[len(world.requests) :].any(), "a request was never made"
     rewinds = [life.began_at for life in world.lives_of("shard-0")[1:]]
     for begin, end in zip([0, *rewinds], [*rewinds, math.inf], strict=True):
+        if begin > world.all_finished_at:
+            break
         asked = {n: r for n, r in enumerate(world.requests) if begin <= r.asked_at < end}
         # A checkpoint is of one moment, so what survives it holds all that was answered before.
         kept = (request.asked_at for number, request in asked.items() if marks[number, 0])
         horizon = max(kept, default=begin) if end < math.inf else end
+        if not any(at < end and until >= begin for at, until in world.spells(_HARM)):
+            horizon = max([horizon, *(at for at, _ in world.spells(["stop"]) if at < end)])
         lost = [n for n, r in asked.items() if r.answered_at < horizon and not marks[n, 0]]
         assert not lost, f"the requests {lost} were answered, and are not in the model"

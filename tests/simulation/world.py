@@ -232,5 +232,5 @@ class World:
         await asyncio.sleep(seconds)
         await asyncio.wait([life.process.task])
         del self._down[life.host]
-        if life.host != MASTER or self.master_died_at is None:
+        if self.summary is None and (life.host != MASTER or self.master_died_at is None):
             self._start(life.host)
