@@ -49,6 +49,9 @@ class Adoption:
             elif not hello.is_observer:
                 self._newcomers.add(hello.node)
             self._life.wake()
+        await self.until_settled()
+
+    async def until_settled(self) -> None:
         await self._life.until(lambda: self._is_settled)
 
     def settle(self) -> None:

@@ -108,6 +108,8 @@ class MasterRole(BaseRole):
         link.send(codec.encode(Welcome(me.id, self.identity.run, None)))
         while True:
             message = codec.decode(await link.receive())
+            if isinstance(message, ScriptExited):
+                await self._adoption.until_settled()  # the run's record replaces the membership
             if isinstance(message, ScriptExited | StopJob):
                 await self.router.deliver(me, message)
             elif not isinstance(message, StatusRequest):
