@@ -4,7 +4,7 @@ import math
 
 from safetensors.numpy import load_file
 
-from tests.simulation.conservation import check_lives, check_positions
+from tests.simulation.conservation import check_lives, check_positions, has_left_before_an_adoption
 from tests.simulation.scenario import FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from tests.simulation.shares import check_debts, check_shares
 from voidps import JobFinishedError, PeerLostError
@@ -25,7 +25,11 @@ def check(world):
     check_nobody_failed(world)
     model = final_model(world)
     for life in world.lives:
-        if life.host != MASTER and life.final is not None:
+        if (
+            life.host != MASTER
+            and life.final is not None
+            and not has_left_before_an_adoption(world, life)
+        ):
             assert life.final.tobytes() == model.tobytes(), f"{life.host}'s copy differs"
     last_page = world.books.page_of(world.summary["updates"], model)
     assert last_page is not None, "the final model was never logged"

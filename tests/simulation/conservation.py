@@ -107,6 +107,8 @@ def _excuse_for_a_loss(world, life):
     has_left = life.script.ending in ("leave", "ctrl-c") and _has_ended_well(life)
     if has_left and _a_master_crashed(world, life):
         return "a master crashed after its worker had left"
+    if has_left_before_an_adoption(world, life):
+        return "its worker left with the final model, which no adopted copy had"
     # The guarantee holds if a copy answers the new master in time. Other losses are reported.
     if _missed_a_recovery(world, life) and (not life.stats or life.stats["updates_lost"]):
         return "its worker missed a recovery, and said so"
@@ -114,6 +116,14 @@ def _excuse_for_a_loss(world, life):
     if is_guest and (life.came_late or world.spells(_HINDRANCES, life.host, MASTER)):
         return "the job ended without a guest"
     return None
+
+
+def has_left_before_an_adoption(world, life):
+    """Only the lost disk knew that the run was over, so the others may have ended it anew."""
+    return life.final is not None and any(
+        master.adopts and life.ended_at < (master.had_a_model_at or master.ended_at)
+        for master in world.lives_of(MASTER)
+    )
 
 
 def _a_master_crashed(world, life):

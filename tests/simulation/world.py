@@ -25,6 +25,7 @@ class Life:
     ended_at: float | None = None
     error: VoidError | None = None
     was_stopped: bool = False
+    adopts: bool = False
     process: Process = field(init=False)
 
     @property
@@ -177,7 +178,7 @@ class World:
 
     async def _serve(self, life):
         disk = self.disk(MASTER)
-        adopt = disk.was_wiped and not (disk.folder / "run.json").exists()
+        adopt = life.adopts = disk.was_wiped and not (disk.folder / "run.json").exists()
         master = VoidParameterServer(
             role=NodeRole.MASTER,
             resume=len(self.lives_of(MASTER)) > 1 and not adopt,
