@@ -40,8 +40,8 @@ from voidps.streaming.rounds import ClosedRound, Rounds
 from voidps.streaming.sender import Sender
 
 EXACT = 32
-_REST_BITS = 8
-_MOST_BYTES_FOR_AN_EXACT_REST = 1 << 19
+_FEWEST_REST_BITS = 4
+_SMALL_REST_BYTES = 1 << 19
 _PLAN, _ROUNDS = "plan", "rounds"
 
 
@@ -174,6 +174,10 @@ class Streaming(Algorithm):
     def still_held(self, worker: str) -> int:
         return self._rounds.still_held(worker)
 
+    def limit_rate(self, bytes_a_second: float | None) -> None:
+        if self._pace is not None:
+            self._pace.rate_for_joiners = bytes_a_second
+
     def deadline(self) -> float | None:
         return self._rounds.deadline if self._pace else None
 
@@ -218,8 +222,9 @@ class Streaming(Algorithm):
 
     @cached_property
     def _rest_codec(self) -> BlockQuantiser:
-        is_small = self._fragments.layout.nbytes <= _MOST_BYTES_FOR_AN_EXACT_REST
-        return BlockQuantiser(EXACT if is_small else max(self._codec.bits, _REST_BITS))
+        nbytes = self._fragments.layout.nbytes
+        cheap = (bits for bits in (EXACT, 8) if nbytes * bits / EXACT <= _SMALL_REST_BYTES)
+        return BlockQuantiser(max(self._codec.bits, _FEWEST_REST_BITS, *cheap))
 
     def _fragments_of(self, layout: Layout) -> Fragments:
         if not hasattr(self, "_fragments"):

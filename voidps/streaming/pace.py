@@ -14,12 +14,13 @@ from statistics import fmean, median
 from voidps.streaming.fragments import Fragments
 from voidps.streaming.messages import Limit, Plan, StreamingRest
 from voidps.streaming.options import StreamingOptions
-from voidps.streaming.rounds import ClosedRound
+from voidps.streaming.rounds import LONGEST_LAP_FOR_A_LINK, ClosedRound
 
 _SHARE_OF_A_STEP = 0.03
 """For what a worker can time. The network's threads and the master cost three times as much."""
 _LONGEST_LAP_FOR_CPU = 32
 """Steps of microseconds would otherwise hardly ever be shared."""
+_MOST_SLOWING_FOR_A_JOINER = 8
 _MESSAGE_BYTES = 300
 _PACKET_OVERHEAD = 1.06
 _ROUNDS_TO_SETTLE, _ROUNDS_TO_JUDGE, _STEPS_TO_JUDGE = 2, 3, 24
@@ -81,7 +82,8 @@ def first_plan(options: StreamingOptions, fragments: Fragments) -> Plan:
 class Pace:
     def __init__(self, options: StreamingOptions, fragments: Fragments, plan: Plan) -> None:
         self.not_before = -math.inf
-        """The next round may not close earlier, or it would exceed `max_rate`."""
+        """The next round may not close earlier, or it would exceed a rate."""
+        self.rate_for_joiners: float | None = None
         self._options = options
         self._fragments = fragments
         self._search = WidthSearch(plan.width, _narrowest(options, fragments), fragments.widest)
@@ -89,19 +91,21 @@ class Pace:
         """By a round's width, the seconds that the typical worker has lately spent on one."""
         self._step_seconds: deque[float] = deque(maxlen=_ROUNDS_REMEMBERED)
         self._delays: deque[float] = deque(maxlen=_ROUNDS_REMEMBERED)
+        self._usual_laps: deque[float] = deque(maxlen=_ROUNDS_REMEMBERED)
+        """In steps, while nobody was joining."""
 
     def next_plan(self, plan: Plan, closed: ClosedRound, payload_bytes: int, now: float) -> Plan:
-        least_seconds = 0.0
-        if (max_rate := self._options.max_rate) is not None:
-            least_seconds = (payload_bytes * _PACKET_OVERHEAD + _MESSAGE_BYTES) / max_rate
-            self.not_before = now + least_seconds
+        least_seconds, cause = self._least_seconds(plan, len(closed.slots), payload_bytes)
+        self.not_before = now + least_seconds
         parts = [p for ps in closed.parts.values() for p in ps if not isinstance(p, StreamingRest)]
         if closed.is_last or not parts:
             return replace(plan, slot=closed.slots.stop)
         efforts, count, length = [p.effort for p in parts], self._fragments.count, len(closed.slots)
         steps, lateness = median(e.steps for e in efforts), median(e.lateness for e in efforts)
         lap = median(part.effort.steps * count / part.stretch.length for part in parts)
-        self._search.observe(lap / 2 + fmean(effort.lateness for effort in efforts), steps)
+        if self.rate_for_joiners is None:
+            self._usual_laps.append(lap)
+            self._search.observe(lap / 2 + fmean(effort.lateness for effort in efforts), steps)
         self._step_seconds.append(median(e.training_seconds / max(e.steps, 1) for e in efforts))
         self._delays.append(steps / plan.interval)
         costs = self._costs.setdefault(length, deque(maxlen=_ROUNDS_REMEMBERED))
@@ -111,19 +115,32 @@ class Pace:
         cost = (
             median(self._costs[width]) if width in self._costs else median(costs) * width / length
         )
-        interval, limit = self._interval(width, step_seconds, cost, least_seconds * width / length)
+        least = least_seconds * width / length, cause
+        interval, limit = self._interval(width, step_seconds, cost, least)
         if median(self._delays) > _HELD_BACK:
             is_waiting = 2 * closed.seconds_open > lateness * step_seconds
             limit = Limit.WORKERS if is_waiting else Limit.LINK
         return Plan(closed.slots.stop, width, interval, step_seconds, lateness, limit)
 
+    def _least_seconds(self, plan: Plan, slots: int, payload_bytes: int) -> tuple[float, Limit]:
+        """How long a round of this size has to last, and why."""
+        nbytes = payload_bytes * _PACKET_OVERHEAD + _MESSAGE_BYTES
+        bounds = [(nbytes / (self._options.max_rate or math.inf), Limit.MAX_RATE)]
+        if self.rate_for_joiners is not None:
+            usual = median(self._usual_laps or [0])
+            lap = max(_MOST_SLOWING_FOR_A_JOINER * usual, LONGEST_LAP_FOR_A_LINK)
+            longest = lap * plan.step_seconds * slots / self._fragments.count
+            bounds.append((min(nbytes / max(self.rate_for_joiners, 1), longest), Limit.LINK))
+        return max(bounds)
+
     def _interval(
-        self, width: int, step_seconds: float, cost: float, least_seconds: float
+        self, width: int, step_seconds: float, cost: float, least: tuple[float, Limit]
     ) -> tuple[float, Limit]:
         laps = width / self._fragments.count
         bounds = [_asked_for(self._options, laps)]
         if step_seconds > _NO_TIME:
-            bounds.append((least_seconds / step_seconds, Limit.MAX_RATE))
+            least_seconds, cause = least
+            bounds.append((least_seconds / step_seconds, cause))
             if self._options.frequency == "auto":
                 affordable = cost / (_SHARE_OF_A_STEP * step_seconds)
                 bounds.append((min(affordable, _LONGEST_LAP_FOR_CPU * laps), Limit.CPU))

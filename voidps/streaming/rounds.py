@@ -3,7 +3,8 @@
 - A round needs parts from half of the workers that train. It then gives the others a grace of a
   step or two, unless they missed the last round too.
 - A part that was sent in time and still came late shows a slow link. Rounds then wait that much
-  longer for its worker, which would otherwise fall ever further behind the log.
+  longer for its worker, which would otherwise fall ever further behind the log. That costs the
+  others quality, so a round waits no longer than its share of a lap of 32 steps, or than it took.
 - A part is taken whole, by the first round that reaches its slots. A late one goes into the next.
 """
 
@@ -16,6 +17,8 @@ from statistics import median_low
 from voidps.streaming.fragments import Fragments
 from voidps.streaming.messages import Plan, StreamingPart, StreamingRest
 
+LONGEST_LAP_FOR_A_LINK = 32
+"""In steps. One slow link may make laps this long, however short they would be without it."""
 _GRACE_STEPS = 1.5
 _LEAST_GRACE_SECONDS = 0.002
 _MOST_PATIENCE_SECONDS = 10.0
@@ -92,11 +95,14 @@ class Rounds:
             self._quorum_at = None
             return None
         self._quorum_at = now if self._quorum_at is None else self._quorum_at
-        grace = _GRACE_STEPS * median_low(giver.step_seconds for giver in given)
-        grace = max(grace, _LEAST_GRACE_SECONDS)
+        step_seconds = median_low(giver.step_seconds for giver in given)
+        grace = max(_GRACE_STEPS * step_seconds, _LEAST_GRACE_SECONDS)
+        affordable = LONGEST_LAP_FOR_A_LINK * step_seconds * plan.width / self._fragments.count
+        took = self._quorum_at - self._closed[-1][1] if self._closed else 0.0
+        most = max(affordable - took, took)
         late = [giver for giver in active if giver.reached <= plan.slot]
         awaited = late if len(late) < len(active) else []  # with nobody ahead, none falls behind
-        waits = (giver.patience + grace * (not giver.rounds_missed) for giver in awaited)
+        waits = (min(g.patience, most) + grace * (not g.rounds_missed) for g in awaited)
         if now < (due := max(self._quorum_at + max(waits, default=0), not_before)):
             self.deadline = due
             return None
