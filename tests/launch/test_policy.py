@@ -182,3 +182,13 @@ def test_an_interrupt_before_the_master_listens_starts_nobody():
     policy.begin()
     policy.interrupt(0)
     assert policy.master_listening(0) == []
+
+
+def test_an_interrupted_master_gets_as_long_as_it_waits_for_room():
+    policy = running()
+    policy.master_lacks_room(0)
+    assert policy.deadline is None
+    policy.interrupt(0)
+    patience = policy.deadline
+    policy.master_lacks_room(1000)
+    assert policy.deadline == 1000 + patience

@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import json
+import signal
 
 import pytest
 from safetensors.numpy import load_file
@@ -11,7 +12,8 @@ from tests.disks import full_disk
 from tests.node.drivers import TALLY, Count, Tally
 from tests.replica.jobs import EXACT, add_ones, zeros
 from tests.simulated import simulated
-from voidps import DriverError
+from voidps import DriverError, NodeRole, VoidConfiguration, VoidParameterServer
+from voidps.launch.host import host_node
 from voidps.node.storage.room import disk_fault
 from voidps.testing import Cluster
 
@@ -144,3 +146,17 @@ async def test_a_wrong_path_is_not_waited_out(tmp_path):
     assert summary["outcome"] == "failed"
     assert "model.safetensors" in summary["reason"]
     assert disk_fault(OSError(errno.EIO, "a failing disk is"))
+
+
+async def test_a_second_signal_ends_a_hosted_masters_wait_for_room(tmp_path):
+    config = VoidConfiguration(master="127.0.0.1:0", drivers=TALLY, output=tmp_path)
+    node, listening = VoidParameterServer(config, NodeRole.MASTER), asyncio.Event()
+    hosting = asyncio.create_task(host_node(node, lambda _: listening.set()))
+    await listening.wait()
+    with full_disk(tmp_path):
+        signal.raise_signal(signal.SIGTERM)
+        while "waiting_for_room" not in node.stats:
+            assert not hosting.done()
+            await asyncio.sleep(0.01)
+        signal.raise_signal(signal.SIGTERM)
+        assert (await hosting).code == 130

@@ -8,6 +8,7 @@ import shutil
 import pytest
 from safetensors.numpy import load_file
 
+from tests.disks import full_disk
 from tests.node.drivers import TALLY
 from tests.replica.jobs import EXACT, THRESHOLD, add_ones, finish, together, zeros
 from tests.simulated import simulated
@@ -77,6 +78,25 @@ async def test_under_every_driver_the_run_goes_on_with_all_of_its_steps(tmp_path
     assert model == pytest.approx(80 if driver == "exact" else 40, rel=0.02)
     record = json.loads((tmp_path / "run.json").read_text())
     assert (record["generation"], record["is_started"]) == (2, True)
+
+
+@pytest.mark.parametrize("driver", DRIVERS)
+@simulated
+async def test_a_run_whose_model_no_disk_would_take_is_ended_by_another_master(tmp_path, driver):
+    async with Cluster(drivers=DRIVERS[driver], workers=2, output=tmp_path) as cluster:
+        async with workers(cluster, 0, 1) as both:
+            await train(both, 5)
+            with full_disk(tmp_path) as refused:
+                finishing = asyncio.create_task(finish(*both))
+                await asyncio.sleep(5)
+                final = cluster.master.provider.drivers[0].model_arrays()["w"].copy()
+                await lose_master(cluster)
+            assert refused
+            await start_master(cluster, adopt=True)
+            await finishing
+        assert (await cluster.finish())["identical"]
+    assert load_file(tmp_path / "model.safetensors")["w"].tolist() == final.tolist()
+    assert final == pytest.approx(10 if driver == "exact" else 5, rel=0.02)
 
 
 @simulated

@@ -169,6 +169,12 @@ class RestartPolicy:
         said = Say(f"interrupted: {self._last_act}; interrupt again to stop at once")
         return [said, Stop(MASTER, Urgency.ASK)]
 
+    def master_lacks_room(self, now: float) -> list[Action]:
+        """To give up on an interrupted master's checkpoint would lose work. The user may."""
+        if self.interrupted and MASTER in self._running and self.deadline is not None:
+            self.deadline = now + CHECKPOINT_SECONDS
+        return []
+
     def deadline_passed(self) -> list[Action]:
         saving, self._saving = self._saving & self._running, set()
         self.deadline = (self.deadline or 0) + self._stop_timeout if saving else None

@@ -114,6 +114,8 @@ class Supervisor:
         self._view.status(status)
         states = {worker.rank or 0: worker.state for worker in status.workers}
         self._events.put_nowait(lambda: self.policy.workers_seen(states, now()))
+        if status.waiting_for_room:
+            self._events.put_nowait(lambda: self.policy.master_lacks_room(now()))
 
     def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:
         self._events.put_nowait(lambda: self.policy.master_heard(notice, job_over))
