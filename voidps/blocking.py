@@ -17,6 +17,7 @@ from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
 from voidps.replica import AppliedUpdate, Array, Arrays, LocalModel, ReplicaDriver
 from voidps.replica.log.transfer import StateProvider
+from voidps.replica.worker.calls import WorkerCalls
 from voidps.training.stopping import StopSignals
 from voidps.transport import Transport
 
@@ -220,6 +221,11 @@ class ModelParameterServer:
         stopped = self._signals.take()
         self._run(self._server._save_for_a_signal())
         raise stopped
+
+    @property
+    def _calls(self) -> WorkerCalls:
+        """For the loader, which gives their coroutines to `_run`."""
+        return self._server._training_calls()
 
     def _read(self, function: Callable[[], _Result]) -> _Result:
         async def read() -> _Result:

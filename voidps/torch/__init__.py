@@ -4,6 +4,7 @@
 """
 
 from voidps.torch.adapter import ModuleAdapter
+from voidps.torch.data.loader import ElasticLoader
 from voidps.torch.optimizer import DistributedOptimizer
 
-__all__ = ["DistributedOptimizer", "ModuleAdapter"]
+__all__ = ["DistributedOptimizer", "ElasticLoader", "ModuleAdapter"]

@@ -91,10 +91,13 @@ class ModuleSync:
         if self._inherited:
             adopt_state(self._optimizer, names, self._inherited)
 
-    def before_step(self) -> None:
-        """Raise what `sync` would, while the optimizer has not changed anything yet."""
+    def require_open(self) -> None:
         if self._finished or self._closed:
             raise JobFinishedError("this worker has finished or left its job, and cannot step")
+
+    def before_step(self) -> None:
+        """Raise what `sync` would, while the optimizer has not changed anything yet."""
+        self.require_open()
         self._check_module()
         self._is_checked = True
 

@@ -48,6 +48,17 @@ class _VirtualLoop(asyncio.SelectorEventLoop):
     def time(self) -> float:
         return self._virtual_clock.now
 
+    def call_at(  # type: ignore[override]
+        self, when: float, callback: Callable[..., object], *args: Any, **keywords: Any
+    ) -> asyncio.TimerHandle:
+        """asyncio may be a rounding error early, and a timer that is set again would then spin."""
+
+        def on_time() -> None:
+            self._virtual_clock.now = max(self._virtual_clock.now, when)
+            callback(*args)
+
+        return super().call_at(when, on_time, **keywords)
+
     def run_in_executor(  # type: ignore[override]
         self, executor: Any, func: Callable[..., T], *args: Any
     ) -> asyncio.Future[T]:

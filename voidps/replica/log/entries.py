@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from voidps.replica.layout import Arrays
+from voidps.replica.leases.messages import LeaseChange
 from voidps.wire import VoidMessage
 
 
@@ -27,6 +28,8 @@ class Counts:
     epoch: int
     samples: int
     """Unlike the other counts, it goes on from that of the rank's earlier processes."""
+    lease_mark: int = 0
+    """How far it has come in the samples that are leased to it."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,11 @@ class Forgotten(Entry):
 class Finished(Entry):
     worker: str
     stop: bool
+
+
+@dataclass(frozen=True)
+class Leased(Entry):
+    change: LeaseChange
 
 
 @dataclass(frozen=True)

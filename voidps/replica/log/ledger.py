@@ -12,6 +12,7 @@ from typing import Any
 
 import msgpack
 
+from voidps.replica.leases.table import LeaseTable
 from voidps.replica.log.entries import (
     Closing,
     Counts,
@@ -21,12 +22,13 @@ from voidps.replica.log.entries import (
     Finished,
     Forgotten,
     Joined,
+    Leased,
     Publication,
     Started,
     Submission,
 )
 
-_COUNTS = ("sequence", "steps", "iteration", "epoch", "samples")
+_COUNTS = ("sequence", "steps", "iteration", "epoch", "samples", "lease_mark")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Member:
     """The ledger's `joins` when it last went."""
     inherited_steps: int = 0
     """Those of its rank's forgotten processes."""
+    lease_mark: int = 0
 
     @property
     def clock(self) -> int:
@@ -63,6 +66,7 @@ class LedgerRecord:
     buffer_givers: tuple[str, ...] = ()
     joins: int = 0
     forgotten_steps: int = 0
+    leases: LeaseTable | None = None
 
 
 @dataclass
@@ -79,6 +83,8 @@ class Ledger:
     """How many processes have joined so far."""
     forgotten_steps: int = 0
     """Those of the ranks of which no member is left."""
+    leases: LeaseTable | None = None
+    """Who holds which samples, if the job has an `ElasticLoader`."""
 
     @classmethod
     def from_record(cls, record: LedgerRecord) -> "Ledger":
@@ -95,7 +101,13 @@ class Ledger:
 
     @property
     def training(self) -> list[Member]:
-        return [member for member in self.live if not member.is_finished]
+        """A worker that has run out of samples is left out, so that nobody waits for it."""
+        unfinished = (member for member in self.live if not member.is_finished)
+        return [m for m in unfinished if not (self.leases and self.leases.is_idle(m.worker))]
+
+    @property
+    def unfinished(self) -> dict[str, int]:
+        return {member.worker: member.rank for member in self.live if not member.is_finished}
 
     @property
     def total_steps(self) -> int:
@@ -153,6 +165,11 @@ class Ledger:
             case Finished(worker, stop):
                 self._change(worker, is_finished=True)
                 self.should_stop |= stop
+            case Leased(change):
+                self.leases = change.applied_to(self.leases)
+                # A worker may claim samples whose work has already been logged.
+                for worker in self.leases.holdings.keys() & self.members.keys():
+                    self.leases = self.leases.trained(worker, self.members[worker].lease_mark)
             case Started():
                 self.is_started = True
             case Ended():
@@ -171,6 +188,7 @@ class Ledger:
             self.joins += 1
         offset = max(member.clock_offset, slowest - member.steps)
         self.members[worker] = replace(member, is_live=True, clock_offset=offset)
+        self.leases = self.leases and self.leases.rejoined(worker)
 
     def _forget(self, workers: tuple[str, ...]) -> None:
         for gone in [self.members.pop(worker) for worker in workers]:
@@ -183,6 +201,7 @@ class Ledger:
 
     def _advance(self, progress: Counts) -> None:
         self._change(**vars(progress))
+        self.leases = self.leases and self.leases.trained(progress.worker, progress.lease_mark)
 
     def _close(self) -> None:
         # The checkpoint is cut after this entry, and a resumed run must be free to train on.

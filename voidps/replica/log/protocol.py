@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from voidps.replica.layout import Arrays, Layout
-from voidps.replica.log.entries import ENTRY_TYPES, Counts, Entry, Submission, Update
+from voidps.replica.leases.messages import LEASE_MESSAGES
+from voidps.replica.log.entries import ENTRY_TYPES, Counts, Entry, Leased, Submission, Update
 from voidps.replica.log.ledger import LedgerRecord
 from voidps.wire import VoidMessage, message_bytes
 
@@ -260,6 +261,7 @@ class Forwarded(VoidMessage):
 
 REPLICA_MESSAGES: tuple[type[VoidMessage], ...] = (
     *ENTRY_TYPES,
+    *(Leased, *LEASE_MESSAGES),
     *(Greeting, Continue, Append, Echo, Held, Dropped, Submit, Ack, HandIn, FinalChecksum),
     *(TooSlow, TurnWanted, TurnGiven, TurnOver, Offer, PartWanted, Part, Taken),
     *(SnapshotOffer, SnapshotWanted, ReceiptsWanted, StateWanted, Forwarded),

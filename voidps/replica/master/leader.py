@@ -12,6 +12,8 @@ from typing import Any
 
 from voidps.errors import HandshakeError, ProtocolError
 from voidps.node import LinkedWorker, Phase, Tally, WorkerTally
+from voidps.replica.leases.lessor import Lessor
+from voidps.replica.leases.messages import LeaseWanted
 from voidps.replica.log import protocol
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
@@ -20,6 +22,7 @@ from voidps.replica.log.entries import (
     Ended,
     Entry,
     Finished,
+    Leased,
     Started,
     Submission,
     TermOpened,
@@ -56,6 +59,7 @@ class _Term:
     copy: Copy
     feeds: Feeds
     sequencer: Sequencer
+    lessor: Lessor
 
 
 class Leader:
@@ -139,6 +143,9 @@ class Leader:
                     self.apply_buffered(now)
             case protocol.ReceiptsWanted():
                 term.sequencer.give_receipts(name)
+            case LeaseWanted():
+                if refusal := term.lessor.request(name, message, now):
+                    self.out.append(([name], refusal))
             case protocol.HandIn():
                 term.sequencer.hand_in(name, message, now)
             case protocol.TurnWanted():
@@ -185,10 +192,11 @@ class Leader:
         if not self.bypass:
             self.apply_buffered(now)
         term.sequencer.publish(now)
+        term.lessor.advance(lambda name: bool(self._buffered) or term.sequencer.holds(name), now)
         for name, verdict in term.feeds.pump(now).items():
             logger.warning("the link to %s cannot keep up: %s", self._workers[name].peer, verdict)
         self._algorithm.limit_rate(term.feeds.rate_for_joiners)
-        deadlines = [term.feeds.deadline]
+        deadlines = [term.feeds.deadline, term.lessor.deadline]
         if not term.sequencer.is_closed:
             deadlines.append(self._algorithm.deadline())
         if self._turns.is_due and not self.bypass:
@@ -249,11 +257,18 @@ class Leader:
             self.logged.append(Logged(copy.position, entry))
             self._observation.folded(entry, copy)
 
-        self.term = _Term(copy, feeds, Sequencer(copy, self._algorithm, on_logged, self.out))
+        sequencer = Sequencer(copy, self._algorithm, on_logged, self.out)
+        self.term = _Term(copy, feeds, sequencer, self._new_lessor(copy, sequencer))
         self.recovery = Recovery(True, [])  # let go of the checkpoint
         self._observation.loaded()
         self.term.sequencer.log(TermOpened(counter, settings.node))
         self._reconcile(self.term)
+
+    def _new_lessor(self, copy: Copy, sequencer: Sequencer) -> Lessor:
+        ledger, settings = copy.ledger, self._settings
+        are_all_new = ledger.leases is not None and ledger.members.keys().isdisjoint(self._workers)
+        expected = range(settings.workers if are_all_new else 0)
+        return Lessor(ledger, lambda it: sequencer.log(Leased(it)), expected, settings.patience)
 
     def _reconcile(self, term: _Term) -> None:
         ledger, log = term.copy.ledger, term.sequencer.log

@@ -10,7 +10,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
-from voidps.errors import VoidError
+from voidps.errors import HandshakeError, VoidError
 from voidps.node import uninterrupted
 from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Occasion
@@ -118,6 +118,32 @@ class WorkerCalls:
             self.pauses.call_ends()
             self._step_began = self._context.now()
         return True
+
+    async def fetch_lease(self) -> None:
+        """Wait until there are samples in stock, or the job has none to give at present."""
+        tenant = self.worker.work.tenant
+        async with self._call():
+            self._role.bypass = False
+            await self._fold_until(lambda: tenant.is_served or self.worker.is_ended)
+        if tenant.refusal is not None:
+            raise HandshakeError(
+                f"this worker's loader has {tenant.refusal}. All workers need the same, and a "
+                "resumed run can only change its epochs"
+            )
+
+    async def wait_for_lease(self) -> None:
+        """Having run dry: share all work, and wait until samples are given back or none can be."""
+        worker, work, tenant = self.worker, self.worker.work, self.worker.work.tenant
+
+        def is_decided() -> bool:
+            return tenant.has_stock or tenant.is_over or work.ledger.should_stop or worker.is_ended
+
+        async with self._call():
+            if not is_decided():
+                await self._share_last(Occasion.FINISH)
+                tenant.is_dry = not tenant.has_stock
+                await self._fold_until(is_decided)
+                await self._fold_until(lambda: not (tenant.has_stock and work.on_their_way))
 
     @property
     def is_whole(self) -> bool:
@@ -240,6 +266,9 @@ class WorkerCalls:
                 worker.close_call()  # left to `_call`, it would cost a task and turns of the loop
             return is_met
 
+        def is_worth_folding() -> object:
+            return worker.has_news or worker.wants_lease or self.saver.is_wanted or condition()
+
         while True:
             if self.saver.is_wanted:
                 await self._save()
@@ -247,10 +276,7 @@ class WorkerCalls:
                 return
             # Left to pile up during a long wait, the notes would keep every update alive.
             self._role.observation.notify_of_updates()
-            await context.wait(
-                lambda: worker.has_news or self.saver.is_wanted or condition(),
-                reminder - context.now(),
-            )
+            await context.wait(is_worth_folding, reminder - context.now())
             if context.now() >= reminder:
                 logger.warning("worker %d is waiting for %s", worker.work.rank, self._awaited())
                 patience *= 2

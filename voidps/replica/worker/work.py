@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from voidps.replica.leases.tenant import Tenant
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Counts, Update
 from voidps.replica.log.ledger import Ledger, Member
@@ -22,6 +23,7 @@ class WorkSoFar:
         self.unshared_seconds = 0.0
         self.exchange_seconds = self.waiting_seconds = 0.0
         self.positions = Positions()
+        self.tenant = Tenant(worker)
         self._reader = reader
         self._changes = changes
 
@@ -59,6 +61,7 @@ class WorkSoFar:
 
     def count_step(self, samples: int, seconds: float, iteration: int | None, epoch: int) -> None:
         self.count(1, samples, seconds)
+        self.tenant.step(seconds)
         self.iteration, self.epoch = self.iteration + 1 if iteration is None else iteration, epoch
 
     def count(self, steps: int, samples: int, seconds: float) -> None:
@@ -73,7 +76,8 @@ class WorkSoFar:
         self.unshared_seconds = 0.0
 
     def progress(self, sequence: int) -> Counts:
-        return Counts(self.worker, sequence, self.steps, self.iteration, self.epoch, self.samples)
+        position = (self.iteration, self.epoch, self.samples, self.tenant.stepped)
+        return Counts(self.worker, sequence, self.steps, *position)
 
     @property
     def _copy(self) -> Copy:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from voidps.errors import NonFiniteUpdateError
 from voidps.replica import dense
 from voidps.replica.layout import Arrays
+from voidps.replica.leases.messages import LeaseRefused
 from voidps.replica.log.algorithm import Algorithm, Occasion
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Submission, Update
@@ -57,6 +58,7 @@ class Worker:
         self.reader.link_lost()
         self._uplink.link_lost()
         self.states.link_lost()
+        self.work.tenant.link_lost()
 
     def receive(self, message: VoidMessage) -> None:
         match message:
@@ -67,6 +69,8 @@ class Worker:
                 self._uplink.turn_given()
             case Standing():
                 self.standing = message
+            case LeaseRefused(reason):
+                self.work.tenant.refused(reason)
             case Forwarded():
                 self.states.receive(message)
             case _:
@@ -100,6 +104,10 @@ class Worker:
             self.reader.is_in_step and all(own.is_held for own in self.outbox.on_their_way)
         )
 
+    @property
+    def wants_lease(self) -> bool:
+        return self.reader.is_in_step and self.work.tenant.has_request(self.is_delivered)
+
     def open_call(self) -> None:
         self.work.local.pull()
         self.is_in_call = True
@@ -115,6 +123,7 @@ class Worker:
 
     def absorb(self) -> None:
         self.reader.absorb(self.changes)
+        self._follow_leases()
         self._uplink.flush()
         self.states.serve(self.work.ledger)
         refusal, self.changes.refusal = self.changes.refusal, None
@@ -125,7 +134,7 @@ class Worker:
         """Whether it will neither fold nor send."""
         # A run of very short steps would keep the GIL from the thread that brings the answer.
         is_awaiting = self.outbox.on_their_way and seconds < _SHORT_STEP_SECONDS
-        if self.has_news or self.is_ended or is_awaiting:
+        if self.has_news or self.is_ended or is_awaiting or self.wants_lease:
             return False
         self.work.count(1, samples, seconds)
         try:
@@ -183,6 +192,11 @@ class Worker:
             yield HandIn(0, None, values)
         for number, update in enumerate(self._algorithm.finish(work), 1):
             yield HandIn(number, update)
+
+    def _follow_leases(self) -> None:
+        self.work.tenant.follow(self.work.ledger.leases)
+        if self.wants_lease:
+            self.reader.send(self.work.tenant.request(self.is_delivered))
 
     def _buffers_to_give(self, update: Update | None, occasion: Occasion) -> Arrays:
         work = self.work
