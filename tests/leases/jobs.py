@@ -95,6 +95,13 @@ class LeasingJob:
         self.network.kill(f"worker-{life.rank}", reset=reset)
         life.task.cancel()
 
+    async def stop(self):
+        """As Ctrl-C does."""
+        await self.cluster.master.interrupt()
+        for life in self.lives:
+            life.task.cancel()
+        await asyncio.wait([life.task for life in self.lives])
+
     async def until(self, condition):
         async with asyncio.timeout(1000):
             while not condition():

@@ -131,6 +131,39 @@ async def test_a_worker_with_other_data_is_refused_and_harms_nobody(tmp_path, ch
     job.assert_each_once()
 
 
+@each_driver
+@simulated
+async def test_a_stopped_run_repeats_nothing_whichever_worker_is_back_first(tmp_path, driver):
+    async with LeasingJob(tmp_path, DRIVERS[driver], 2) as stopped:
+        stopped.start(0, 0.05)
+        stopped.start(1, 0.08)
+        await stopped.reaches(0.45)
+        await stopped.stop()
+    counted = PLAN.total - stopped.driver.ledger.leases.untrained
+    assert counted < len(stopped.counts) or driver == "exact"
+    async with LeasingJob(tmp_path, DRIVERS[driver], 2, resume=True) as job:
+        job.lives += stopped.lives
+        job.start(1, batch_size=5)
+        await asyncio.sleep(3)
+        job.start(0, batch_size=5)
+        cells = await job.finish()
+    job.assert_each_once()
+    assert cells.min() > 0 or driver in ("sharing", "streaming")
+    assert (cells == 1).all() or driver != "exact"
+
+
+@simulated
+async def test_a_resumed_run_does_not_wait_for_ever_for_a_rank_that_stays_away(tmp_path):
+    async with LeasingJob(tmp_path, workers=2) as stopped:
+        stopped.start(0)
+        stopped.start(1)
+        await stopped.reaches(0.8)
+        await stopped.stop()
+    async with LeasingJob(tmp_path, workers=2, resume=True) as job:
+        job.start(0)
+        assert (await job.finish()).min() == 1
+
+
 @simulated
 async def test_a_finished_run_is_resumed_with_more_epochs(tmp_path):
     async with LeasingJob(tmp_path, workers=1) as job:

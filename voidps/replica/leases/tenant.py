@@ -69,13 +69,12 @@ class Tenant:
     def __init__(self, worker: str) -> None:
         self.plan: DataPlan | None = None
         self.refusal: str | None = None
-        self.handed = 0
-        self.stepped = 0
+        self.leased: tuple[LeasedSpan, ...] = ()
+        self.handed = self.stepped = 0
         self.is_dry = False
         """Set by a worker that has shared all its work, and waits for samples or the end."""
         self._worker = worker
         self._table: LeaseTable | None = None
-        self._leased: tuple[LeasedSpan, ...] = ()
         self._batch_size = 1
         self._drawn = self._next_mark = 0
         self._reserve = Reserve(0)
@@ -131,7 +130,7 @@ class Tenant:
         """By the whole job. The others are taken to be as far ahead of the log as this worker."""
         if (table := self._table) is None:
             return 0
-        ahead = size(marked(self._leased, 0, self.stepped))
+        ahead = size(marked(self.leased, 0, self.stepped))
         unlogged = sum(min(ahead, size(each.leased)) for each in table.holdings.values())
         return min(table.plan.total - table.untrained + unlogged, table.plan.total)
 
@@ -141,14 +140,14 @@ class Tenant:
         self._reserve.stepped(self.handed - self.stepped, seconds)
         self.stepped, self.is_dry = self.handed, False
 
-    def unlogged(self) -> Spans:
-        """What has been stepped, and does not count as trained yet."""
-        return places(marked(self._leased, 0, self.stepped))
+    def unlogged(self, leased_then: tuple[LeasedSpan, ...]) -> Spans:
+        """What has been stepped, and does not count as trained yet, or did not a while ago."""
+        return places(marked((*leased_then, *self.leased), 0, self.stepped))
 
     def restore(self, unlogged: Spans) -> None:
         """Before `enrol`: this worker has taken over an earlier one's work on these samples."""
         for start, stop in unlogged:
-            self._leased += (LeasedSpan(self._next_mark, start, stop),)
+            self.leased += (LeasedSpan(self._next_mark, start, stop),)
             self._next_mark += stop - start
         self._drawn = self.handed = self.stepped = self._next_mark
 
@@ -163,10 +162,10 @@ class Tenant:
         holding = table.holdings.get(self._worker) if table else None
         if holding is None or holding.answers != self._asked or self._is_link_new:
             return
-        self._leased = holding.leased
+        self.leased = holding.leased
         if self._answered != self._asked:
             self._answered = self._asked
-            self._next_mark = max([self._next_mark, *(each.end_mark for each in self._leased)])
+            self._next_mark = max([self._next_mark, *(each.end_mark for each in self.leased)])
             self._reserve.answered()
             self.is_dry &= not self.has_stock
 
@@ -184,12 +183,12 @@ class Tenant:
         self._asked, self._is_link_new = self._asked + 1, False
         self._reserve.asked()
         least, rate = min(self._shortfall, self.plan.total), self._reserve.rate
-        held = (self._batch_size, self._leased, self._next_mark)
+        held = (self._batch_size, self.leased, self._next_mark)
         return LeaseWanted(self._asked, self.plan, *held, least, rate, self.is_dry and is_delivered)
 
     @property
     def _stock(self) -> tuple[LeasedSpan, ...]:
-        return marked(self._leased, self._drawn, END_OF_ORDER)
+        return marked(self.leased, self._drawn, END_OF_ORDER)
 
     @property
     def _shortfall(self) -> int:

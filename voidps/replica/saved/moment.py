@@ -12,6 +12,7 @@ import numpy as np
 
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays
+from voidps.replica.leases.spans import Spans
 from voidps.replica.log.entries import Counts
 
 UPDATER = "updater"
@@ -36,6 +37,8 @@ class Moment:
     unshared_steps: int
     unshared_samples: int
     unshared_seconds: float
+    unlogged: Spans = ()
+    """The leased samples that have been stepped on, and that a log which it fits may not count."""
     format_version: int = 1
 
     def fits(self, taken: Counts) -> bool:

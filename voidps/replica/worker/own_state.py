@@ -7,6 +7,7 @@ import numpy as np
 
 from voidps.replica import dense
 from voidps.replica.layout import Arrays
+from voidps.replica.leases.table import LeasedSpan
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.entries import Submission
 from voidps.replica.log.protocol import Standing
@@ -23,6 +24,7 @@ class OwnState:
         self._work = worker.work
         self._algorithm = algorithm
         self._pinned: tuple[tuple[str, int], list[Submission]] | None = None
+        self._pinned_leases: tuple[LeasedSpan, ...] = ()
 
     @property
     def is_pinned(self) -> bool:
@@ -31,9 +33,10 @@ class OwnState:
     def pin(self) -> None:
         """Have the next moment fit the log as it is now, even if the copy goes on until then."""
         self._pinned = self._base(), self._on_their_way()
+        self._pinned_leases = self._work.tenant.leased
 
     def unpin(self) -> None:
-        self._pinned = None
+        self._pinned, self._pinned_leases = None, ()
 
     def take(self, providers: Mapping[str, StateProvider]) -> tuple[Moment, Arrays]:
         """The arrays are good until the call ends. Raises `NonFiniteUpdateError`."""
@@ -54,7 +57,8 @@ class OwnState:
             arrays |= {f"kept/{name}/{key}": np.asarray(a) for key, a in provider().items()}
         position = (work.steps, work.iteration, work.epoch, work.samples)
         unshared = (work.unshared_steps, work.unshared_samples, work.unshared_seconds)
-        return Moment(work.worker, base, self._worker.sequence, *position, *unshared), arrays
+        unlogged, sequence = work.tenant.unlogged(self._pinned_leases), self._worker.sequence
+        return Moment(work.worker, base, sequence, *position, *unshared, unlogged), arrays
 
     def restore(self, saved: SavedMoment, standing: Standing) -> None:
         """From a moment that fits. `local` has to be the shared model."""
@@ -63,6 +67,7 @@ class OwnState:
         samples = max(moment.samples - standing.taken.samples, 0)
         work.iteration, work.epoch, work.samples = moment.iteration, moment.epoch, moment.samples
         work.steps = steps
+        work.tenant.restore(moment.unlogged)
         if self._has_handed_in(moment.worker, standing):
             return
         for prefix in ("unsent", *(f"sent/{sequence}" for sequence in lacking)):
