@@ -139,8 +139,9 @@ class Lessor:
     def _amount(self, wanted: LeaseWanted, on_offer: Spans) -> float:
         if not wanted.least or not wanted.rate:
             return wanted.least
-        seconds = max(_LEASE_SECONDS, len(self._rates) / _MOST_LEASES_A_SECOND)
-        share = _PART_OF_A_FAIR_SHARE * wanted.rate / sum(self._rates.values())
+        rates = [self._rates.get(worker) or wanted.rate for worker in self._books.unfinished]
+        seconds = max(_LEASE_SECONDS, len(rates) / _MOST_LEASES_A_SECOND)
+        share = _PART_OF_A_FAIR_SHARE * wanted.rate / sum(rates)
         in_sight = min(spans.size(on_offer), wanted.plan.per_epoch)
         return max(wanted.least, min(wanted.rate * seconds, share * in_sight))
 
