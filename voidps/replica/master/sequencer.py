@@ -41,9 +41,6 @@ class Sequencer:
     def has_hand_ins(self) -> bool:
         return bool(self._parts)
 
-    def holds(self, worker: str) -> bool:
-        return worker in self._held
-
     def log(self, entry: Entry) -> None:
         self._copy.fold(entry, self._algorithm)
         self._on_logged(entry)
