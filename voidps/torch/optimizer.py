@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
+from voidps.torch.foreign_loops import warn_of_unsplit_data
 from voidps.torch.gradients import first_non_finite, parameters_of
 from voidps.torch.schedules import without_order_warning
 from voidps.torch.sync import open_sync
@@ -58,6 +59,8 @@ class DistributedOptimizer(Optimizer):
         self.config, self.server = self._sync.config, self._sync.server
         self.skipped_steps = 0
         self._entered = False
+        self._may_lack_split = self.config.workers > 1
+        """Until an `ElasticLoader` is made, or the first step has looked at who calls it."""
 
     def __enter__(self) -> Self:
         self._entered = True
@@ -84,6 +87,9 @@ class DistributedOptimizer(Optimizer):
         A NaN or an infinity in a gradient skips the step, with a warning; the position moves on.
         """
         self._sync.before_step()
+        if self._may_lack_split:
+            self._may_lack_split = False
+            warn_of_unsplit_data()
         try:
             loss = self._step_if_finite(closure)
         except _SkippedStepError as skipped:
