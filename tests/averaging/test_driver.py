@@ -16,6 +16,11 @@ def now():
     return asyncio.get_running_loop().time()
 
 
+def lateness(job):
+    keys = ("carried_submissions", "late_submissions", "dropped_steps")
+    return tuple(job.master.stats[key] for key in keys)
+
+
 @simulated
 async def test_averaging_after_each_sgd_step_equals_one_process_on_the_joined_batch():
     rng = np.random.default_rng(0)
@@ -56,7 +61,7 @@ async def test_every_strategy_follows_its_formula_and_finish_closes_with_a_last_
 @pytest.mark.parametrize(
     ("strategy", "expected"),
     [
-        ("arithmetic", (3 * 7 + 4) / 2 + 6),
+        ("arithmetic", (3 * 3 * 7 + 4 * 4) / 7 + 6),
         ("weighted_by_data", (3 * 3 * 7 + 4 * 4) / 7 + 6),
         ("federated", (3 * 3 * 7 + 4 * 4) / 7 + 6),
     ],
@@ -96,7 +101,7 @@ async def test_a_round_without_any_weight_changes_nothing():
 
 
 @simulated
-async def test_a_late_submission_is_dropped_and_counted_and_its_worker_catches_up(caplog):
+async def test_a_late_submission_is_carried_into_the_next_round(caplog):
     async def punctual(server, params):
         await adding(1, 1)(server, params)
         assert now() == pytest.approx(5, abs=0.5)
@@ -104,35 +109,60 @@ async def test_a_late_submission_is_dropped_and_counted_and_its_worker_catches_u
 
     async def late(server, params):
         await adding(100, 1, seconds=8)(server, params)
-        assert params["w"].tolist() == [1, 1, 1]
+        assert params["w"].tolist() == [52, 52, 52]
         await adding(4, 1)(server, params)
 
     async with averaging_job(2, frequency=1, round_timeout=5) as job:
-        assert (await job.run(punctual, late))["w"].tolist() == [4, 4, 4]
-        assert job.master.stats["late_submissions"] == 1
+        assert (await job.run(punctual, late))["w"].tolist() == [56, 56, 56]
+        assert lateness(job) == (1, 0, 0)
     assert "round 0 closes without the workers [1]" in caplog.text
 
 
+@pytest.mark.parametrize(("rounds", "final", "counts"), [(10, 114, (1, 0, 0)), (11, 15, (0, 1, 1))])
 @simulated
-async def test_a_worker_that_misses_a_round_halfway_starts_a_whole_new_one():
+async def test_a_submission_that_is_over_ten_rounds_late_is_dropped_and_counted(
+    rounds, final, counts
+):
+    async def late(server, params):
+        await adding(100, 1, seconds=100)(server, params)
+        await adding(4, 1)(server, params)
+
+    async with averaging_job(2, frequency=1, round_timeout=5) as job:
+        assert (await job.run(adding(1, rounds), late))["w"].tolist() == [final] * 3
+        assert lateness(job) == counts
+
+
+@simulated
+async def test_a_late_worker_does_not_time_out_those_whose_rounds_are_long():
+    async def late_once(server, params):
+        await adding(1, 1, seconds=27)(server, params)
+        await adding(1, 2, seconds=20)(server, params)
+
+    async with averaging_job(2, frequency=1, round_timeout=5) as job:
+        await job.run(adding(1, 4, seconds=20), late_once)
+        assert (job.master.stats["rounds"], lateness(job)) == (4, (1, 0, 0))
+
+
+@simulated
+async def test_a_worker_that_misses_a_round_halfway_gives_what_it_has_and_starts_a_whole_one():
     async def punctual(server, params):
         await adding(1, 3)(server, params)
         await adding(1, 3, seconds=1)(server, params)
 
     async def late(server, params):
         await adding(100, 1, seconds=6)(server, params)
-        assert params["w"].tolist() == [3, 3, 3]
+        assert params["w"] == pytest.approx(3 + (3 * 3 + 100) / 4)
         await adding(3, 3)(server, params)
 
     async with averaging_job(2, frequency=3, round_timeout=5) as job:
-        assert (await job.run(punctual, late))["w"].tolist() == [9, 9, 9]
+        assert (await job.run(punctual, late))["w"] == pytest.approx(30.25 + 9)
 
 
 @simulated
 async def test_a_finished_workers_last_steps_do_not_time_out_a_slow_one():
     async with averaging_job(2, frequency=4, round_timeout=5) as job:
         final = await job.run(adding(2, 1), adding(1, 4, seconds=30))
-    assert final["w"].tolist() == [3, 3, 3]
+    assert final["w"] == pytest.approx((2 + 4 * 4) / 5)
 
 
 @simulated
@@ -158,7 +188,7 @@ async def test_a_leaver_hands_in_its_steps_and_waits_for_nobody():
 
     async with averaging_job(2, frequency=2, round_timeout=None) as job:
         final, _ = await asyncio.gather(job.run(adding(1, 4, seconds=20)), leaver(job))
-    assert final["w"].tolist() == [6, 6, 6]
+    assert final["w"] == pytest.approx((6 + 2 * 2) / 3 + 2)
 
 
 @simulated
@@ -173,7 +203,7 @@ async def test_a_joiner_does_not_hold_up_the_open_round_and_gives_to_the_next():
 
     async with averaging_job(1, frequency=1) as job:
         final, _ = await asyncio.gather(job.run(adding(1, 3, seconds=10)), joiner(job))
-    assert final["w"].tolist() == [4, 4, 4]
+    assert final["w"].tolist() == [2 + (1 + 100) / 2 + 3] * 3
     assert now() < 32
 
 
@@ -260,7 +290,7 @@ async def test_a_resumed_run_may_change_its_strategy(tmp_path):
 
 
 @simulated
-async def test_a_joiner_gets_the_momentum_and_its_first_step_is_late_if_the_round_has_closed():
+async def test_a_joiner_gets_the_momentum_and_its_first_step_is_carried_if_the_round_has_closed():
     async def joiner(job):
         await asyncio.sleep(15)
         async with job.worker(1, params := zeros()) as server:
@@ -270,9 +300,9 @@ async def test_a_joiner_gets_the_momentum_and_its_first_step_is_late_if_the_roun
 
     async with averaging_job(1, frequency=1, strategy="outer_nesterov") as job:
         final, joined = await asyncio.gather(job.run(adding(1, 3, seconds=10)), joiner(job))
-        assert job.master.stats["late_submissions"] == 1
+        assert lateness(job) == (1, 0, 0)
     assert joined["w"].tolist() == final["w"].tolist()
-    np.testing.assert_allclose(final["w"], 0.7 * (1.9 + 2.71 + 3.439), rtol=1e-6)
+    np.testing.assert_allclose(final["w"], 0.7 * (1.9 + 2.71 + 3.439 + 1.9 * 49.5), rtol=1e-6)
 
 
 @simulated
@@ -286,3 +316,15 @@ async def test_a_sync_that_is_cancelled_while_it_waits_still_counts_once():
 
     async with averaging_job(2, frequency=1) as job:
         assert (await job.run(impatient, adding(4, 2, seconds=5)))["w"].tolist() == [6, 6, 6]
+
+
+@simulated
+async def test_steps_after_a_cancelled_sync_are_handed_in_too():
+    async def impatient(server, params):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(adding(2, 1)(server, params), 1)
+        params["w"] += 6
+
+    async with averaging_job(2, frequency=1) as job:
+        final = await job.run(impatient, adding(4, 1, seconds=5))
+    assert final["w"].tolist() == [(2 + 6 + 4) / 2] * 3

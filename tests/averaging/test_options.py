@@ -62,6 +62,9 @@ FITTING = {"w": np.zeros(2, np.float32)}
     [
         RoundMean(FITTING, (0,)),
         Contribution(0, FITTING, -1.0),
+        Contribution(0, FITTING, 1.0, training_seconds=float("nan")),
+        Contribution(0, FITTING, 1.0, segment=1),
+        Contribution(0, {"v": FITTING["w"]}, 1.0),
         Contribution(0, FITTING, float("nan")),
         Contribution(0, {"w": np.zeros(3, np.float32)}, 1.0),
         Contribution(0, {"w": np.array([0, np.inf], np.float32)}, 1.0),

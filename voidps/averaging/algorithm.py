@@ -4,13 +4,14 @@ A worker trains alone for `frequency` steps, contributes how far it has moved, a
 sums the contributions and logs their mean. Every copy runs the strategy on that mean, so the round
 number and the momentum are part of the shared model, and outlive the master.
 
-A contribution is always measured from the model with which its round began. A worker that finds its
-round closed sends a late one at once, which is dropped, and starts afresh from the shared model.
+A worker that finds its round closed contributes what it has at once. That is carried into the open
+round, unless the model has moved on too far for it to be of use.
 """
 
 import logging
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from voidps import Clipboard, ProtocolError, VoidMessage
 from voidps.averaging.messages import Contribution, RoundMean
 from voidps.averaging.options import AveragingOptions
 from voidps.averaging.outer_step import largest, outer_step
-from voidps.averaging.rounds import Round, RoundSum
+from voidps.averaging.rounds import Rounds
+from voidps.averaging.sums import RoundSum, Segments
 from voidps.replica import (
     Algorithm,
     Array,
@@ -40,25 +42,43 @@ _ROUNDS = "rounds"  # closed so far, which is also the number of the open one
 _STEPS = "steps"  # of the strategy: the rounds that had any weight
 _MOMENTUM = "momentum/"
 _ON_CLIPBOARD = "averaging"
+_MOST_ROUNDS_CARRIED = 10
+_ANNOUNCED_BYTES = 1 << 16
+"""A larger upload follows an empty piece, by which the master tells a slow link from slow steps."""
+
+
+@dataclass
+class Lateness:
+    """The contributions that have missed their round under this master."""
+
+    carried_submissions: int = 0
+    late_submissions: int = 0
+    """Those that were dropped."""
+    dropped_steps: int = 0
 
 
 class Averaging(Algorithm):
     def __init__(self, options: AveragingOptions) -> None:
         self.options = options
         self.clipboard = Clipboard()
-        self.late_submissions: int | None = None
+        self.lateness: Lateness | None = None
         """On the master, from its first round on."""
+        self._segments: Segments
         self._training_in = 0  # a worker's round
-        self._gave_as: int | None = None  # its rank, once it has given to the open round
-        self._round: Round | None = None  # the master's
+        self._gave_as: int | None = None  # its rank, while its contribution is on its way
+        self._rounds = Rounds(options.round_timeout)
+        self._left_behind: set[str] = set()
 
     # On every copy
 
     def new_state(self, layout: Layout) -> Arrays:
+        self._segments_of(layout)
         return {_ROUNDS: np.zeros(1, np.int64), _STEPS: np.zeros(1, np.int64)}
 
     def add(self, update: Update, weights: Mapping[str, Array], factor: float) -> None:
         assert isinstance(update, Contribution | RoundMean)
+        if isinstance(update, Contribution):
+            weights = self._segments.views(weights, update.segment)
         dense.add(weights, update.changes, factor)
 
     def fold(
@@ -66,9 +86,13 @@ class Averaging(Algorithm):
     ) -> None:
         assert isinstance(update, RoundMean)
         shared.state[_ROUNDS] += 1
-        shared.state[_STEPS] += bool(update.changes)
+        shared.state[_STEPS] += update.has_weight
         strategy, step = self.options.strategy, int(shared.state[_STEPS][0])
-        for name, change in update.changes.items():
+        changes = update.changes
+        if update.has_weight and not changes and strategy.has_momentum:
+            moving = (name for name in shared.weights if _MOMENTUM + name in shared.state)
+            changes = {name: np.zeros_like(shared.weights[name]) for name in moving}
+        for name, change in changes.items():
             weights, limit = shared.weights[name], largest(shared.layout.weights[name].dtype)
             momentum = _momentum(shared, name) if strategy.has_momentum else change[:0]
             for part in dense.blocks(change.size):
@@ -79,39 +103,58 @@ class Averaging(Algorithm):
                     local[name][part] += move
         # A giver whose sync() was cancelled has trained on, and that counts for the next round.
         if self._gave_as in update.ranks:
-            self._training_in = open_round(shared)
-        self._gave_as = None
+            self._training_in, self._gave_as = open_round(shared), None
 
     # On a worker
 
     def start_afresh(self, work: Work) -> None:
         self._training_in = open_round(work.shared)
 
-    def share(self, work: Work, occasion: Occasion) -> Update | None:
+    def share(self, work: Work, occasion: Occasion) -> list[Contribution] | None:
         local, shared = work.local.weights, work.shared.weights
-        is_step = occasion is Occasion.STEP
-        if not (is_step or work.unshared_samples or any(_has_moved(work, n) for n in local)):
-            return None
-        is_late = self._training_in != open_round(work.shared)
-        is_early = is_step and work.unshared_steps < self.options.frequency
-        if is_late or is_early or work.on_their_way:
+        rounds_late = open_round(work.shared) - self._training_in
+        is_early = not rounds_late and work.unshared_steps < self.options.frequency
+        if occasion is Occasion.STEP and (is_early or work.on_their_way):
             dense.require_finite(local, shared, work.local.trainable)
-            # The master will only count a late one, so its changes need not travel.
-            is_due = is_late and not work.on_their_way
-            return Contribution(self._training_in, {}, 0.0) if is_due else None
-        # A weight that was frozen during the round may have moved before that.
-        trainable = set(work.local.trainable)
-        names = [name for name in local if name in trainable or _has_moved(work, name)]
-        changes = dense.difference(local, shared, names)
+            return None
+        changes = self._unsent(work)
+        if not (changes or work.unshared_steps):
+            return None
         self._gave_as = work.rank
-        return Contribution(self._training_in, changes, self._weight(work))
+        steps = max(work.unshared_steps, 1)
+        weight = self._weight(work, steps)
+        empty = Contribution(self._training_in, {}, weight, steps, work.unshared_seconds)
+        if rounds_late > _MOST_ROUNDS_CARRIED:
+            return [empty]  # the master will only count it, so its changes need not travel
+        pieces = [replace(empty, changes=c, segment=n, is_last=False) for n, c in changes.items()]
+        if not pieces or work.shared.layout.nbytes > _ANNOUNCED_BYTES:
+            pieces.insert(0, replace(empty, is_last=False))
+        return [*pieces[:-1], replace(pieces[-1], is_last=True)]
 
-    def _weight(self, work: Work) -> float:
+    def _unsent(self, work: Work) -> dict[int, Arrays]:
+        """By segment, in arrays that can be freed one by one. Empty if nothing has moved."""
+        local, shared, segments = work.local.weights, work.shared.weights, self._segments
+        # A weight that was frozen during the round may have moved before that.
+        trainable = set(local if work.on_their_way else work.local.trainable)
+        moving = {n: local[n] for n in local if n in trainable or _has_moved(work, n)}
+        changes = {}
+        for segment in range(len(segments.places)):
+            if new := segments.views(moving, segment):
+                changes[segment] = dense.difference(new, segments.views(shared, segment), new)
+        for piece in work.on_their_way:
+            assert isinstance(piece, Contribution)
+            dense.add(changes.get(piece.segment, {}), piece.changes, -1)
+        has_moved = any(array.any() for arrays in changes.values() for array in arrays.values())
+        return changes if has_moved else {}
+
+    def _weight(self, work: Work, steps: int) -> float:
+        share_of_a_round = min(steps / self.options.frequency, 1)
+        earlier_samples = work.samples - work.unshared_samples
         weights = {
-            "equal": 1,
+            "equal": share_of_a_round,
             "samples": work.unshared_samples,
             "seconds": work.unshared_seconds,
-            "total_samples": work.samples,
+            "total_samples": work.unshared_samples + earlier_samples * share_of_a_round,
         }
         return float(weights[self.options.strategy.weighting])
 
@@ -120,46 +163,59 @@ class Averaging(Algorithm):
     def check(self, update: Update, layout: Layout) -> None:
         if not isinstance(update, Contribution):
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
-        if not 0 <= update.weight < math.inf:
-            raise ProtocolError(f"a contribution's weight, {update.weight}, is out of range")
-        dense.check_changes(update.changes, layout.weights)
+        if not all(
+            0 <= n < math.inf for n in (update.weight, update.steps, update.training_seconds)
+        ):
+            raise ProtocolError("a contribution's weight, steps or seconds are out of range")
+        self._segments_of(layout).check(update)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         assert isinstance(update, Contribution)
-        number = open_round(shared)
-        if self._round is None or self._round.number != number:
-            self._round = Round(number)
-        givers = self._round.givers
-        is_late = update.round != number or giver.worker in givers
-        self.late_submissions = (self.late_submissions or 0) + is_late
-        if is_late:
-            logger.warning("worker %d missed round %d, and is left out", giver.rank, update.round)
+        rounds_late = open_round(shared) - update.round
+        is_kept = rounds_late <= _MOST_ROUNDS_CARRIED
+        self._rounds.add(giver, update, now, is_late=rounds_late > 0, is_kept=is_kept)
+        self.lateness = lateness = self.lateness or Lateness()
+        if not is_kept:
+            if update.is_last:
+                lateness.late_submissions += 1
+                lateness.dropped_steps += update.steps
+                text = "worker %d is %d rounds late, so %d of its steps are dropped"
+                logger.warning(text, giver.rank, rounds_late, update.steps)
             return Verdict.DROP
-        key = VoidMessage(originator_id=_ON_CLIPBOARD, task_id=number)
-        self.clipboard.pin(RoundSum(key)).add(len(givers), update)
-        givers[giver.worker] = giver.rank
+        if update.is_last and rounds_late > 0:
+            lateness.carried_submissions += 1
+        elif update.is_last:
+            self._left_behind.discard(giver.worker)
+        key = VoidMessage(originator_id=_ON_CLIPBOARD, task_id=open_round(shared))
+        total = self.clipboard.pin(RoundSum(key, self._segments_of(shared.layout)))
+        total.add(len(total.arrived), (giver.worker, update))
         return Verdict.HOLD
 
     def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
-        closing, training = self._round, ledger.training
-        if closing is None or not closing.givers:
+        number, training = open_round(shared), ledger.training
+        if not (last or self._rounds.is_due(training, now)):
             return None
-        if not last and (missing := closing.missing(training)):
-            if not closing.is_overdue(training, now, self.options.round_timeout):
-                return None
+        if (total := self.clipboard.unpin(_ON_CLIPBOARD, number)) is None:
+            return None
+        assert isinstance(total, RoundSum)
+        missing = {member.worker: member.rank for member in self._rounds.missing(training)}
+        if not last and missing.keys() - self._left_behind:
             logger.warning(
-                "round %d closes without the workers %s: round_timeout (%g s) has passed",
-                closing.number,
-                sorted(member.rank for member in missing),
-                self.options.round_timeout,
+                "round %d closes without the workers %s, whose steps or links are slow. "
+                "With `round_timeout: null`, rounds wait for everyone",
+                number,
+                sorted(missing.values()),
             )
-        self._round = Round(closing.number + 1, training)
-        total = self.clipboard.unpin(_ON_CLIPBOARD, closing.number)
-        assert total is not None
-        return RoundMean(total.result, tuple(sorted(closing.givers.values())))
+            self._left_behind.update(missing)
+        return RoundMean(total.result, self._rounds.close(training, now), total.has_weight)
 
     def deadline(self) -> float | None:
-        return self._round.deadline if self._round else None
+        return self._rounds.deadline
+
+    def _segments_of(self, layout: Layout) -> Segments:
+        if not hasattr(self, "_segments"):
+            self._segments = Segments(layout)
+        return self._segments
 
 
 def open_round(shared: SharedModel) -> int:

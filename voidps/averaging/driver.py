@@ -28,6 +28,4 @@ class AveragingDriver(Averaging, ReplicaDriver):
         figures = super().statistics()
         if self.shared_model is not None:
             figures["rounds"] = open_round(self.shared_model)
-        if self.late_submissions is not None:
-            figures["late_submissions"] = self.late_submissions
-        return figures
+        return figures | (vars(self.lateness) if self.lateness else {})

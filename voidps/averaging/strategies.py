@@ -46,7 +46,7 @@ class Strategy:
 
 @dataclass(frozen=True)
 class Arithmetic(Strategy):
-    """The plain mean."""
+    """The plain mean. In a job, a worker with less than a whole round counts by its steps."""
 
     name: str = _named("arithmetic")
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from voidps.config import DriverOptions
 from voidps.errors import ConfigurationError
 from voidps.node import DriverContext, JobEvent, NodeRole, Peer, Tally, TrainingDriver
 from voidps.replica.layout import Array, Layout
 from voidps.replica.log.algorithm import Algorithm
+from voidps.replica.log.entries import Update
 from voidps.replica.log.ledger import Ledger
 from voidps.replica.log.observation import AppliedUpdate, Observation
 from voidps.replica.log.protocol import REPLICA_MESSAGES, Greeting
@@ -21,7 +22,7 @@ from voidps.replica.reader.role import LogObserver
 from voidps.replica.role import LogRole, RoleSetup
 from voidps.replica.worker.role import LogWorker
 from voidps.replica.worker.worker import Worker
-from voidps.wire import VoidMessage
+from voidps.wire import MessageCodec, VoidMessage
 
 
 class ReplicaDriver(Algorithm, TrainingDriver):
@@ -86,6 +87,13 @@ class ReplicaDriver(Algorithm, TrainingDriver):
 
     def accepted_types(self) -> Collection[type[VoidMessage]]:
         return (*super().accepted_types(), *REPLICA_MESSAGES)
+
+    def as_received(self, update: Update) -> Update:
+        return cast(Update, self._own_types.decode(self._own_types.encode(update)))
+
+    @cached_property
+    def _own_types(self) -> MessageCodec:
+        return MessageCodec(self.accepted_types())
 
     def stands_in_for(self, kind: type[TrainingDriver]) -> bool:
         return issubclass(kind, ReplicaDriver)  # a job has one log

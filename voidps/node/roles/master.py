@@ -240,6 +240,10 @@ class MasterRole(BaseRole):
         self.life.check()
         self._announce(Outcome.FAILED if reasons else Outcome.FINISHED, None)
         await self._see_workers_off()
+        async with self.router.hook_lock:
+            if self.drivers.tally().identical is False:
+                reasons.append("a worker ended with another model than the master's")
+                membership.outcome = Outcome.FAILED
         membership.all_have_left()
         await self._insist(output.RUN, self._files.write_record)
         return "; ".join(reasons) or None

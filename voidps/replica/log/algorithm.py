@@ -92,14 +92,21 @@ class Algorithm(ABC):
         for weights in filter(None, (shared.weights, local)):
             self.add(update, weights, 1 / workers)
 
+    def as_received(self, update: Update) -> Update:
+        """The update as other nodes will decode it, which is what its maker must fold too."""
+        return update
+
     # On a worker
 
     def start_afresh(self, work: Work) -> None:  # noqa: B027
         """A call is ending with nothing unsent, as after entering or a complete update."""
 
     @abstractmethod
-    def share(self, work: Work, occasion: Occasion) -> Update | None:
+    def share(self, work: Work, occasion: Occasion) -> Update | Sequence[Update] | None:
         """The update to send now, if any, made without changing either model.
+
+        A large one may be a list of pieces, which need no turn. Each is a submission of its own,
+        and the last bears the worker's position.
 
         It is called after each step and once on leaving or finishing, and must raise
         `NonFiniteUpdateError` if the step spoilt a weight, even when there is nothing to send.

@@ -9,6 +9,7 @@ import xxhash
 from voidps.errors import ProtocolError
 from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays, Layout
+from voidps.replica.log import subnormals
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.entries import Entry, Publication, Submission, TermOpened
 from voidps.replica.log.ledger import Ledger
@@ -56,6 +57,7 @@ class Copy:
             for name, array in getattr(self.shared, section).items()
         }
 
+    @subnormals.kept()
     def fold(self, entry: Entry, algorithm: Algorithm, local: Weights | None = None) -> None:
         """Take the next entry in. `local` weights, if given, move as far as the shared ones."""
         self.ledger.apply(entry)

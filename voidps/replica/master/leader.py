@@ -109,7 +109,7 @@ class Leader:
     def follow(self, workers: Mapping[str, LinkedWorker], phase: Phase) -> None:
         """Take in the node's membership: the linked workers and observers that keep a copy."""
         for name in self._workers.keys() - workers.keys():
-            self._turns.end(name)
+            self._turns.forget(name)
             self._buffered = deque(item for item in self._buffered if item[0] != name)
             if self.term is not None:
                 self.term.feeds.remove(name)
@@ -151,7 +151,7 @@ class Leader:
             case protocol.TurnWanted():
                 self._turns.ask(name)
             case protocol.TurnOver():
-                self._turns.end(name)
+                self._turns.end(name, now)
             case protocol.FinalChecksum(checksum):
                 self._compare(worker, checksum)
             case protocol.StateWanted():
@@ -199,11 +199,11 @@ class Leader:
         deadlines = [term.feeds.deadline, term.lessor.deadline]
         if not term.sequencer.is_closed:
             deadlines.append(self._algorithm.deadline())
-        if self._turns.is_due and not self.bypass:
-            if self._is_congested(term):
-                deadlines.append(now + _CONGESTION_POLL_SECONDS)
-            else:
-                self._turns.give()
+        while (turn_at := self._turns.due_at) is not None and not self.bypass:
+            if turn_at > now or self._is_congested(term):
+                deadlines.append(max(turn_at, now + _CONGESTION_POLL_SECONDS))
+                break
+            self._turns.give(now)
         self.deadline = min((when for when in deadlines if when is not None), default=None)
 
     def tally(self) -> Tally:

@@ -105,10 +105,7 @@ class Sequencer:
         self._handed_buffers.add(self._copy.shared.layout, part.buffers)
 
     def publish(self, now: float) -> None:
-        copy = self._copy
-        if self.is_closed:
-            return
-        if (update := self._algorithm.publish(copy.shared, copy.ledger, now, False)) is not None:
+        if not self.is_closed and (update := self._publication(now, last=False)) is not None:
             self.log(Publication(self._release(), update, self._held_buffers.means))
             self._held_buffers = buffers.BufferMean()
 
@@ -116,9 +113,13 @@ class Sequencer:
         if self.is_closed:
             return
         self.is_closed = True
-        update = self._algorithm.publish(self._copy.shared, self._copy.ledger, now, True)
+        update = self._publication(now, last=True)
         means = self._handed_buffers.means | self._held_buffers.means
         self.log(Closing(self._release(), update, means))
+
+    def _publication(self, now: float, *, last: bool) -> Update | None:
+        update = self._algorithm.publish(self._copy.shared, self._copy.ledger, now, last)
+        return None if update is None else self._algorithm.as_received(update)
 
     def _send_receipt(self, worker: str) -> None:
         if worker in self._wants_receipts and worker in self._held:

@@ -16,6 +16,10 @@ class Positions:
     def start(self, worker: str, taken: Counts) -> None:
         self._passed = deque([Counts(worker, 0, 0, taken.iteration, taken.epoch, taken.samples)])
 
+    @property
+    def last_given(self) -> Counts:
+        return self._passed[0]
+
     def held_back(self, now: Counts, steps_unsent: int) -> Counts:
         passed = self._passed
         passed.append(now)

@@ -1,6 +1,9 @@
-"""Sending the outbox to the master: in order, once on each link, and large ones in their turn."""
+"""Sending the outbox to the master: in order, once on each link, and large ones in their turn.
 
-from voidps.replica.log.protocol import ReceiptsWanted, Submit, TurnOver, TurnWanted
+Others go ahead of the master's receipts only by `LARGE` bytes, which is all that it has to buffer.
+"""
+
+from voidps.replica.log.protocol import LARGE, ReceiptsWanted, Submit, TurnOver, TurnWanted
 from voidps.replica.reader.reader import Reader
 from voidps.replica.worker.outbox import Outbox
 
@@ -24,10 +27,14 @@ class Uplink:
     def flush(self, *, has_turn: bool = False) -> None:
         """A turn is good for one large submission."""
         reader, outbox = self._reader, self._outbox
-        if self.wants_receipts and reader.is_in_step and not self._has_asked_for_receipts:
-            self._has_asked_for_receipts = True
-            reader.send(ReceiptsWanted())
+        if self.wants_receipts:
+            self._ask_for_receipts()
+        room = LARGE
         for own in outbox.on_their_way if reader.is_in_step else ():
+            if room <= 0 and not own.is_sent:
+                self._ask_for_receipts()
+                break
+            room -= 0 if own.is_held or outbox.is_large(own) else own.size
             if own.is_sent:
                 continue
             if outbox.is_large(own) and not has_turn:
@@ -42,3 +49,8 @@ class Uplink:
                 reader.send(TurnOver())
         if has_turn:
             reader.send(TurnOver())
+
+    def _ask_for_receipts(self) -> None:
+        if self._reader.is_in_step and not self._has_asked_for_receipts:
+            self._has_asked_for_receipts = True
+            self._reader.send(ReceiptsWanted())

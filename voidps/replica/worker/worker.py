@@ -4,6 +4,7 @@ The caller's arrays are touched only between `open_call` and `close_call`.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from voidps.errors import NonFiniteUpdateError
 from voidps.replica import dense
@@ -65,6 +66,7 @@ class Worker:
             case Held(sequence):
                 for own in self.outbox.on_their_way:
                     own.is_held |= own.is_sent and own.sequence <= sequence
+                self._uplink.flush()
             case TurnGiven():
                 self._uplink.turn_given()
             case Standing():
@@ -165,11 +167,15 @@ class Worker:
             if self.reader.bypass and self._algorithm.must_wait(work):
                 dense.require_finite(work.local.weights, work.shared.weights, work.local.trainable)
                 return
-            update = self._algorithm.share(work, occasion)
+            made = self._algorithm.share(work, occasion)
         except NonFiniteUpdateError:
             self.changes.reset()
             raise
-        if update is not None:
+        if made is not None:
+            pieces = [made] if isinstance(made, Update) else made
+            *leading, update = map(self._algorithm.as_received, pieces)
+            for piece in leading:
+                self._submit_piece(piece)
             unsent = 0 if update.is_complete else self._algorithm.steps_unsent(work)
             self._submit(update, self._buffers_to_give(update, occasion), unsent)
             work.mark_shared()
@@ -207,6 +213,12 @@ class Worker:
             self._buffers_given_at = work.steps
             return buffers.changed(work.local, work.shared)
         return {}
+
+    def _submit_piece(self, piece: Update) -> None:
+        """It leaves the position where it was, since the rest of the work may never arrive."""
+        counts = self._submitted if self.sequence else self.work.positions.last_given
+        self._submitted = replace(counts, sequence=self.sequence + 1)
+        self.changes.submit(Submission(self._submitted, piece))
 
     def _submit(self, update: Update | None, values: Arrays, steps_unsent: int = 0) -> None:
         now = self.work.progress(self._submitted.sequence + 1)
