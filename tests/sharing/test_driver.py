@@ -40,6 +40,11 @@ class Worker(SimpleNamespace):
         self.driver.fold(update, self.shared, self.local.weights, workers)
 
 
+def ledger_with(*others_steps):
+    members = (Member(str(r), r, sequence=n, steps=n) for r, n in enumerate((0, *others_steps)))
+    return Ledger({member.worker: member for member in members})
+
+
 def closing_mean(parts, model):
     master = SilentTrainingDriver()
     for part in parts:
@@ -139,26 +144,51 @@ def test_poison_is_caught_on_every_occasion(compression, occasion):
         worker.share(occasion)
 
 
-def test_a_leavers_residual_counts_one_nth_whatever_the_scale():
+@pytest.mark.parametrize(
+    ("others", "share"), [((95, 100, 92), 1 / 4), ((0, 0, 0), 1), ((600, 100, 0), 1 / 8)]
+)
+def test_a_leavers_residual_counts_by_its_part_of_the_work_whatever_the_scale(others, share):
     worker = Worker(scale="sum")
+    worker.ledger, worker.steps = ledger_with(*others), 99
     worker.a += 8
     worker.share(Occasion.LEAVE)
     worker.fold_own(workers=4)
-    assert set(worker.shared.weights["a"]) == {2}
+    assert set(worker.shared.weights["a"]) == {8 * share}
 
 
-def test_residuals_are_averaged_over_those_who_trained():
+@pytest.mark.parametrize(
+    ("paces", "scale", "workers"),
+    [
+        ((1, 1, 1), "auto", None),
+        ((1, 0.6, 2), "auto", None),
+        ((1, 1, 0), "auto", 3),
+        ((0.25, 0.25, 0), "auto", 2),
+        ((0, 0.01, 0), "auto", 1),
+        ((0, 0, 0), "mean", None),
+    ],
+)
+def test_under_auto_others_lower_the_scale_only_as_far_as_they_work(paces, scale, workers):
+    random, worker = np.random.default_rng(0), Worker(scale=scale)
+    for step in range(1, 201):
+        worker.ledger = ledger_with(*(int(step * pace) for pace in paces))
+        worker.a += random.normal(size=1000)
+        if update := worker.share():
+            last = update
+            worker.fold_own(workers=4)
+    assert last.workers == workers
+
+
+def test_residuals_are_averaged_by_the_steps_of_those_who_moved():
     busy, still, idle, dying = workers = [Worker(size=SEGMENT + 5) for _ in range(4)]
-    busy.steps = still.steps = dying.steps = 1
+    busy.steps, still.steps, dying.steps = 3, 50, 1
     busy.a += 6
-    dying.a += 3
+    dying.a += 2
     busy.local.set_trainable([])
     parts = [list(worker.driver.finish(worker)) for worker in workers]
-    assert [len(given) for given in parts] == [2, 2, 0, 2]
-    mean = closing_mean([*parts[0], *parts[1], parts[3][0]], idle.shared)
+    mean = closing_mean([*parts[0], *parts[1], *parts[2], parts[3][0]], idle.shared)
     assert set(mean.changes) == {"a"}
-    assert set(mean.changes["a"][:SEGMENT]) == {(6 + 0 + 3) / 3}
-    assert set(mean.changes["a"][SEGMENT:]) == {(6 + 0) / 2}
+    assert set(mean.changes["a"][:SEGMENT]) == {(3 * 6 + 2) / 4}
+    assert set(mean.changes["a"][SEGMENT:]) == {6}
 
 
 def test_counters_tell_sparse_from_dense():
@@ -185,6 +215,9 @@ TEN = np.ones(10, np.float32)
         DenseUpdate({"a": TEN}),
         DenseUpdate({"c": TEN}),
         LeaverResidual({"b": TEN * np.nan}),
+        LeaverResidual({"b": TEN}, share=1.5),
+        SilentUpdatesMessage(GOOD, workers=-1),
+        ResidualPart(0, {}, steps=-1),
         ResidualPart(1, {}),
         ResidualPart(0, {"a": TEN}),
         ResidualPart(0, {"c": TEN}),

@@ -113,19 +113,19 @@ def test_defaults_solve_least_squares_and_a_joiner_takes_over_the_heat():
     assert np.linalg.norm(models[0] - truth) < 0.01 * np.linalg.norm(truth)
 
 
-def test_a_leaver_hands_in_its_residual_weighted_by_the_live_workers():
+def test_a_leaver_that_did_all_the_work_hands_in_its_whole_residual():
     job = Job(2, threshold=100, scale="sum")
 
     async def work(rank):
         async with job.worker(rank, {"w": np.zeros(4, np.float32)}) as server:
             if rank == 0:
-                await take_steps(server, [np.float32([106, 6, 0, -8])])
+                await take_steps(server, [np.float32([106, 6, 0, -8])], seconds=1)
             else:
                 await server.finish()
                 return server.params["w"].tolist()
         return None
 
-    assert job.run(work)[1] == [103, 3, 0, -4]
+    assert job.run(work)[1] == [106, 6, 0, -8]
 
 
 @pytest.mark.parametrize("options", [{"threshold": 1}, {"threshold": 999}, {"compression": "none"}])

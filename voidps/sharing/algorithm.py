@@ -1,6 +1,7 @@
 """The arithmetic of gradient sharing."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import cast
 
 from voidps import ProtocolError
@@ -21,6 +22,7 @@ from voidps.replica import (
     dense,
 )
 from voidps.sharing.accumulator import GradientsAccumulator
+from voidps.sharing.company import Company, share_of_leaver, steps_behind_residual
 from voidps.sharing.messages import (
     DenseUpdate,
     LeaverResidual,
@@ -35,6 +37,8 @@ from voidps.sharing.step_function import StepFunction
 _MAX_UNSHARED_STEPS = 4
 _MAX_STEPS_OVERDUE = 2
 _MAX_BATCHING_SECONDS = 1.0
+_LEAVERS_STEPS_KEPT = 0.9
+"""With each update. Training on, the others take a leaver's residual into account in their own."""
 
 
 class GradientSharing(Algorithm):
@@ -46,7 +50,10 @@ class GradientSharing(Algorithm):
         self.dense_counter = 0
         """The others: those with a bitmap, and exact ones."""
         self._codec: ThresholdCodec | None = None
+        self._company = Company()
+        self._has_sent = False
         self._residuals: ResidualSum | None = None
+        self._leavers_steps = 0.0
 
     @property
     def step_function(self) -> StepFunction:
@@ -69,6 +76,7 @@ class GradientSharing(Algorithm):
     ) -> None:
         if isinstance(update, SilentUpdatesMessage):
             codec = self._codec_of(shared.layout)
+            workers = min(workers, update.workers or workers)
             self.step_function.step(
                 update.payload, codec, shared.weights, local, shared.state, workers
             )
@@ -89,8 +97,8 @@ class GradientSharing(Algorithm):
             changes = self._unsent(work, names)
             return DenseUpdate(changes) if changes or occasion is Occasion.STEP else None
         if occasion is Occasion.LEAVE:
-            changes = self._unsent(work, local)
-            return LeaverResidual(changes) if changes else None
+            changes, steps = self._unsent(work, local), steps_behind_residual(work)
+            return LeaverResidual(changes, share_of_leaver(work), steps) if changes else None
         if occasion is Occasion.FINISH:
             dense.require_finite(local, shared, local)
             return None
@@ -111,13 +119,18 @@ class GradientSharing(Algorithm):
         codec = self._codec_of(work.shared.layout)
         sent = [update.payload for update in _quanta_sent(work)]
         parts = codec.residuals(work.local.weights, work.shared.weights, sent)
-        # A part counts its giver even if it is empty, which is right only for one who trained.
-        return (ResidualPart(n, changes) for n, changes in parts if work.steps or changes)
+        # An empty part counts only from one whose progress has gone out as quanta.
+        steps, has_sent = steps_behind_residual(work), self._has_sent
+        return (ResidualPart(n, part, steps if part or has_sent else 0) for n, part in parts)
 
     # On the master
 
     def check(self, update: Update, layout: Layout) -> None:
         codec = self._codec_of(layout)
+        if isinstance(update, LeaverResidual) and not (0 < update.share <= 1 <= update.steps):
+            raise ProtocolError("a residual's share or steps are out of range")
+        if isinstance(update, SilentUpdatesMessage) and (update.workers or 0) < 0:
+            raise ProtocolError("an update's count of workers is out of range")
         if isinstance(update, DenseUpdate):
             dense.check_changes(update.changes, layout.weights)
         elif isinstance(update, ResidualPart):
@@ -128,6 +141,10 @@ class GradientSharing(Algorithm):
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
+        if isinstance(update, LeaverResidual):
+            self._leavers_steps += update.steps
+        elif isinstance(update, SilentUpdatesMessage):
+            self._leavers_steps *= _LEAVERS_STEPS_KEPT
         if not isinstance(update, ResidualPart):
             return Verdict.LOG
         self._residuals = self._residuals or ResidualSum(self._codec_of(shared.layout))
@@ -138,7 +155,7 @@ class GradientSharing(Algorithm):
         if not last or self._residuals is None:
             return None
         residuals, self._residuals = self._residuals, None
-        return residuals.mean()
+        return residuals.mean(self._leavers_steps)
 
     @property
     def _is_lossless(self) -> bool:
@@ -153,7 +170,7 @@ class GradientSharing(Algorithm):
         if isinstance(update, MeanResidual):
             return 1.0
         if isinstance(update, LeaverResidual):
-            return 1 / workers
+            return update.share
         return self.step_function.scale(workers)
 
     def _interval(self, work: Work) -> int:
@@ -167,12 +184,19 @@ class GradientSharing(Algorithm):
         if _is_full(work, interval) or not _is_due(work, interval):
             self.accumulator.require_finite(work.shared.weights)
             return None
-        return self.accumulator.encode(
+        update = self.accumulator.encode(
             work.shared.weights,
             _quanta_sent(work),
             density=self.options.density_at(work.steps) * min(work.unshared_steps, interval),
             threshold=self.options.threshold,
         )
+        if update is None:
+            return None
+        self._has_sent = True
+        is_by_work = self.step_function is StepFunction.AUTO
+        if is_by_work and (workers := self._company.count(work)) < len(work.ledger.live):
+            return replace(update, workers=workers)
+        return update
 
     def _unsent(self, work: Work, names: Iterable[str]) -> Arrays:
         """The exact residual of each of `names` that has any."""

@@ -13,6 +13,8 @@ class SilentUpdatesMessage(Update):
     """Quanta, whose places, signs and sizes `payload` encodes."""
 
     payload: NDArray[np.uint8]
+    workers: int | None = None
+    """How many are at work, as its sender sees it, if that is fewer than are live."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,10 @@ class DenseUpdate(Update):
 
 @dataclass(frozen=True)
 class LeaverResidual(DenseUpdate):
-    """A leaving worker's residual. It counts 1/N whatever the scale, as it would at the end."""
+    """A leaving worker's residual. Whatever the scale, it counts by `share`, as at the end."""
+
+    share: float = 1.0
+    steps: int = 1
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,12 @@ class ResidualPart(Update):
 
     segment: int
     changes: Arrays
+    steps: int = 1
+    """The work behind it, which is 0 from a worker that has never moved."""
 
 
 @dataclass(frozen=True)
 class MeanResidual(Update):
-    """The mean of the finished workers' residuals, which only the master may log."""
+    """The weighted mean of the finished workers' residuals, which only the master may log."""
 
     changes: Arrays

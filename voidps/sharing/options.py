@@ -11,7 +11,7 @@ from voidps.sharing.step_function import StepFunction
 DEFAULT_DENSITY = 0.002
 _WARM_UP_STEPS = 30
 _WARM_UP_FACTOR = 10
-_INTERVALS = (4, 8)
+_SHORTEST_INTERVAL, LONGEST_INTERVAL = 4, 8
 _STEPS_HELD_BY_ALL = 32
 
 
@@ -41,6 +41,6 @@ class SharingOptions(DriverOptions):
         """
         if step <= _WARM_UP_STEPS or self.threshold is not None or self.max_staleness is not None:
             return 1
-        shortest, longest = _INTERVALS
-        interval = min(max(_STEPS_HELD_BY_ALL // max(workers, 1), shortest), longest)
+        interval = _STEPS_HELD_BY_ALL // max(workers, 1)
+        interval = min(max(interval, _SHORTEST_INTERVAL), LONGEST_INTERVAL)
         return max(int(interval * min(DEFAULT_DENSITY / self.density, 1)), 1)

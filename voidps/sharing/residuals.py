@@ -1,4 +1,4 @@
-"""The closing exchange: finished workers hand in their residuals, and the master averages them.
+"""The closing exchange: the mean of the finished workers' residuals, weighted by their steps.
 
 Summed, residuals would count the progress that all workers made in common N times over. They
 travel a segment at a time, so that neither side holds a second dense model for them.
@@ -15,6 +15,8 @@ from voidps.sharing.messages import MeanResidual, ResidualPart
 def check_part(part: ResidualPart, codec: ThresholdCodec) -> None:
     if part.segment not in codec.segments:
         raise ProtocolError(f"a residual's segment {part.segment} lies outside the job's model")
+    if part.steps < 0:
+        raise ProtocolError("a residual's steps are out of range")
     lengths = {
         name: place.stop - place.start for name, place in codec.segments[part.segment].items()
     }
@@ -27,26 +29,32 @@ def check_part(part: ResidualPart, codec: ThresholdCodec) -> None:
 
 
 class ResidualSum:
-    """Givers are counted by segment, so that one who dies half way dilutes nothing."""
+    """Each segment has its own total of steps, so that one who dies half way dilutes nothing."""
 
     def __init__(self, codec: ThresholdCodec) -> None:
         self._codec = codec
         self._sums: Arrays = {}
-        self._givers: Counter[int] = Counter()
+        self._steps: Counter[int] = Counter()
+        self._unit = 0
+        """Steps are taken relative to the first giver's, so that equal ones cost no rounding."""
 
     def add(self, part: ResidualPart) -> None:
-        self._givers[part.segment] += 1
-        for name, place in self._codec.segments[part.segment].items():
-            if name in part.changes:
-                if name not in self._sums:
-                    spec = self._codec.layout.weights[name]
-                    self._sums[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
-                self._sums[name][place] += part.changes[name]
+        if not part.steps:
+            return
+        self._unit = self._unit or part.steps
+        self._steps[part.segment] += part.steps
+        for name in part.changes.keys() - self._sums.keys():
+            spec = self._codec.layout.weights[name]
+            self._sums[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
+        dense.add(self._places(part.segment), part.changes, part.steps / self._unit)
 
-    def mean(self) -> MeanResidual | None:
-        """It is worked out in place, so this sum is spent."""
-        for segment, givers in self._givers.items():
-            for name, place in self._codec.segments[segment].items():
-                if name in self._sums:
-                    self._sums[name][place] /= givers
+    def mean(self, leavers_steps: float) -> MeanResidual | None:
+        """It leaves a share for what leavers have already given. This sum is spent afterwards."""
+        for segment, steps in self._steps.items():
+            for values in self._places(segment).values():
+                values /= (steps + leavers_steps) / self._unit
         return MeanResidual(self._sums) if self._sums else None
+
+    def _places(self, segment: int) -> Arrays:
+        places = self._codec.segments[segment]
+        return {name: self._sums[name][at] for name, at in places.items() if name in self._sums}
