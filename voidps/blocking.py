@@ -88,7 +88,6 @@ class ModelParameterServer:
         driver: ReplicaDriver | None = None,
         transport: Transport | None = None,
     ) -> None:
-        self.config = config
         self._server = training.ModelParameterServer(
             config,
             params,
@@ -100,7 +99,7 @@ class ModelParameterServer:
             driver=driver,
             transport=transport,
         )
-        self.params = self._server.params
+        self.config, self.params = self._server.config, self._server.params
         self._thread: _LoopThread | None = None
         self._signals = StopSignals(self._on_signal)
         self._trains = not (is_master or observer)

@@ -1,9 +1,8 @@
-"""`voidps node`, `voidps status` and torchrun: jobs with no supervisor."""
+"""`voidps node` and `voidps status`: jobs with no supervisor."""
 
 import json
 import shutil
 import signal
-import sys
 
 from tests.launch.commands import COUNTER, VOIDPS
 
@@ -70,16 +69,6 @@ def test_a_terminated_master_checkpoints_and_resumes(job):
     assert "starts at 10" in start_worker(job, address).ends_with(0)
     master.ends_with(0)
     assert job.model()["count"].tolist() == [20]
-
-
-def test_the_same_script_runs_under_torchrun(job):
-    job.write()
-    torchrun = (sys.executable, "-m", "torch.distributed.run")
-    flags = ("--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
-    flags += ("--local-addr", "127.0.0.1")
-    run = job.start(*flags, "train.py", program=torchrun, VOIDPS_JOB="job.yaml")
-    assert run.ends_with(0).count("ends with [20.0, 20.0]") == 2
-    assert job.summary()["identical"]
 
 
 def test_a_master_without_files_adopts_the_run_with_its_output_on_a_full_disk(job):

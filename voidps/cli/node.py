@@ -4,10 +4,11 @@ import asyncio
 import sys
 
 from voidps.cli.text import outlast_full_disk, print_error
-from voidps.config import VoidConfiguration
+from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
 from voidps.errors import ConfigurationError
 from voidps.launch.host import host_node, log_to_stderr
+from voidps.launch.nodes import with_port
 from voidps.launch.preflight import check_node
 from voidps.launch.script import run_script
 from voidps.node import NodeRole, Outcome, VoidParameterServer
@@ -32,7 +33,10 @@ def run_node(config: VoidConfiguration, role: Role, *, resume: bool, adopt: bool
         ending = asyncio.run(run_script(config))
     else:
         node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume, adopt=adopt)
-        ending = asyncio.run(host_node(node, announce))
+        while (ending := asyncio.run(host_node(node, announce))).finished_runs:
+            config = with_port(config, Address.parse(node.address).port)
+            config = config.after_runs(ending.finished_runs)
+            node = VoidParameterServer(config, NodeRole.MASTER, resume=resume)
     if ending.outcome is Outcome.FAILED:
         print_error(str(ending))
     elif ending.outcome is Outcome.INTERRUPTED and role != "worker" and config.output is not None:

@@ -22,8 +22,8 @@ def run_job(config: VoidConfiguration, *, resume: bool = False, on: str = "local
         result = launch(config, _backend(on), display, resume=resume)
     if result.ending.outcome is Outcome.FINISHED and result.summary.status:
         text.print_output("\n".join(_results(result.summary.status)))
-        if config.output is not None:
-            text.print_output(f"The output is in {config.output}")
+        if result.output is not None:
+            text.print_output(f"The output is in {result.output}")
     elif result.summary.outcome is Outcome.FINISHED:
         print("Interrupted after the job had finished. Its output is whole.", file=sys.stderr)
     elif result.ending.outcome is Outcome.INTERRUPTED:

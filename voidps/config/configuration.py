@@ -15,7 +15,7 @@ from voidps.errors import ConfigurationError
 _Options = TypeVar("_Options", bound=DriverOptions)
 
 # These say which process this is, not what the job is, so no job file may hold them.
-_PROCESS_KEYS = frozenset({"rank", "folder", "hosts_master", "launch_token"})
+_PROCESS_KEYS = frozenset({"rank", "folder", "hosts_master", "launch_token", "finished_runs"})
 
 
 class VoidConfiguration(BaseModel):
@@ -52,6 +52,7 @@ class VoidConfiguration(BaseModel):
     folder: Path | None = None
     hosts_master: bool = False
     launch_token: str | None = Field(default=None, repr=False)
+    finished_runs: tuple[str, ...] = ()
 
     _origins: Origins = PrivateAttr(default_factory=dict)
 
@@ -110,6 +111,14 @@ class VoidConfiguration(BaseModel):
         """A validated copy with `changes`."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return self._build(given | changes, _without(self._origins, changes))
+
+    def after_runs(self, finished: tuple[str, ...]) -> Self:
+        """For the run that follows these in one script. Its output is `run-2`, and so on."""
+        output = self.output
+        if output is not None:
+            is_of_the_last = output.name == f"run-{len(finished)}" and len(finished) > 1
+            output = (output.parent if is_of_the_last else output) / f"run-{len(finished) + 1}"
+        return self.replace(finished_runs=finished, output=output)
 
     def secret(self) -> str | None:
         """The content of `secret_file` or, without one, of the variable VOIDPS_SECRET."""

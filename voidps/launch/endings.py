@@ -21,6 +21,7 @@ class Exit:
     misconfigured: bool = False  # another try would end the same way
     traceback: str = ""
     summary: Summary | None = None  # a master's
+    finished_runs: tuple[str, ...] = ()  # from a master, if the scripts want another run
 
     def __str__(self) -> str:
         if self.code < 0:

@@ -9,6 +9,7 @@ import logging
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, VoidError
@@ -20,7 +21,8 @@ from voidps.node import NodeRole, Outcome, Summary, VoidParameterServer
 async def host_node(node: VoidParameterServer, on_listening: Callable[[str], None]) -> Exit:
     """Serve until the job ends. On SIGINT or SIGTERM, a master first writes a checkpoint.
 
-    If that has to wait for room on the disk, a second signal ends the wait.
+    If that has to wait for room on the disk, a second signal ends the wait. A master whose run has
+    finished stays until the scripts have exited, or one of them asks for another run.
     """
     signalled = asyncio.Event()
     joined = asyncio.Event()
@@ -33,7 +35,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
 
-    async def serve() -> None:
+    async def serve() -> tuple[str, ...]:
         async with node:
             joined.set()
             if node.role is NodeRole.WORKER:
@@ -41,6 +43,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
             else:
                 on_listening(node.address)
                 await node.finish()
+            return await node._wait_for_scripts()
 
     async def stop_when_signalled() -> None:
         await signalled.wait()
@@ -52,7 +55,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     serving = asyncio.create_task(serve())
     stopping = asyncio.create_task(stop_when_signalled())
     try:
-        await serving
+        finished_runs = await serving
     except asyncio.CancelledError:
         return _ended(Outcome.INTERRUPTED)
     except USAGE_ERRORS as error:
@@ -64,7 +67,8 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     finally:
         stopping.cancel()
     if summary := node.summary:
-        return _ended(summary.outcome, summary.reason or "", summary)
+        ending = _ended(summary.outcome, summary.reason or "", summary)
+        return replace(ending, finished_runs=finished_runs)
     return _ended(Outcome.INTERRUPTED if signalled.is_set() else Outcome.FINISHED)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 
 from voidps.config import VoidConfiguration
 from voidps.launch import preflight, run_folder
@@ -18,6 +19,8 @@ class JobResult:
     ending: JobEnding
     summary: Summary
     failures: dict[NodeName, Exit]
+    output: Path | None
+    """That of the last run."""
 
 
 def launch(
@@ -29,5 +32,5 @@ def launch(
         supervisor = Supervisor(backend.prepare(config), backend, view, resume)
         with dialling_quietly():
             ending = asyncio.run(supervisor.run())
-        summary = run_folder.settle_summary(config, supervisor.summary, ending)
-    return JobResult(ending, summary, supervisor.policy.failures)
+        summary = run_folder.settle_summary(supervisor.run_config, supervisor.summary, ending)
+    return JobResult(ending, summary, supervisor.policy.failures, supervisor.run_config.output)

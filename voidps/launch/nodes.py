@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from voidps.config import VoidConfiguration
+from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
 
 SUPERVISED = {"VOIDPS_SUPERVISED": "1"}
@@ -75,3 +75,12 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def with_port(config: VoidConfiguration, port: int) -> VoidConfiguration:
+    """Replace port 0 by the one that the master got, for the others and for its own next life."""
+    given = {"master": config.master, "bind": config.bind}
+    addresses = {key: Address.parse(text) for key, text in given.items() if text is not None}
+    return config.replace(
+        **{key: str(Address(each.host, port)) for key, each in addresses.items() if each.port == 0}
+    )

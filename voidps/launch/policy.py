@@ -2,6 +2,7 @@
 
 - The master decides how the job ended. The launcher can only make that worse.
 - A crashed master comes back alone, and the others rejoin it.
+- A master that ends because the scripts want another run is followed by a master for that run.
 - A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
 - A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
   script that fails after `finish()` would be restarted into a job that is over.
@@ -186,6 +187,12 @@ class RestartPolicy:
         ]
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
+        if ending.finished_runs and self._stage is _Stage.RUNNING:
+            self._notices += [TellExit(node.rank, end.code) for node, end in self.failures.items()]
+            said = Say(
+                f"run {len(ending.finished_runs)} has finished, and the scripts begin another"
+            )
+            return [said, self._start(MASTER)]
         summary = ending.summary
         if summary and summary.lost_shard is not None and self._stage is _Stage.RUNNING:
             shard = NodeName("shard", summary.lost_shard)  # frozen or cut off

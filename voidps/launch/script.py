@@ -13,8 +13,8 @@ from voidps.launch.master_link import dialling_quietly
 from voidps.launch.nodes import NodeName, NodeSpec, Urgency
 from voidps.node import JobControl, Outcome
 
-# After a job that ended well the master is gone, so this is how long the command lingers.
-_NOTICE_SECONDS = 2.0
+_NOTICE_SECONDS = 2.0  # how long the command lingers if the master has gone
+_SECONDS_BETWEEN_ATTEMPTS = 0.1
 
 
 async def run_script(config: VoidConfiguration) -> Exit:
@@ -34,30 +34,37 @@ async def run_script(config: VoidConfiguration) -> Exit:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
-    probe = asyncio.create_task(_stop_if_refused(config, child))
+    link = asyncio.create_task(_keep_link(config, child))
     code = await child.run()
-    probe.cancel()
-    await asyncio.wait([probe])
-    if not probe.cancelled():
-        probe.result()
+    if not signals and not link.done():
+        with contextlib.suppress(VoidError):
+            async with JobControl(config.replace(connect_timeout=_NOTICE_SECONDS)) as job:
+                await job.script_exited(None, code, token=config.launch_token)
+    link.cancel()
+    await asyncio.wait([link])
+    if not link.cancelled():
+        link.result()
     if signals:
         # Taking a machine away is no failure of the job.
         return Exit(EXIT_CODES[Outcome.INTERRUPTED], outcome=Outcome.INTERRUPTED)
-    with contextlib.suppress(VoidError), dialling_quietly():
-        async with JobControl(config.replace(connect_timeout=_NOTICE_SECONDS)) as job:
-            await job.script_exited(None, code, token=config.launch_token)
     if code == 0:
         return Exit(0, outcome=Outcome.FINISHED)
     ours = code if code == BAD_USAGE else EXIT_CODES[Outcome.FAILED]
     return Exit(ours, f"the script failed: {Exit(code)}", Outcome.FAILED)
 
 
-async def _stop_if_refused(config: VoidConfiguration, child: Child) -> None:
-    """A wrong secret is the command's to report, without a traceback from the script."""
-    with contextlib.suppress(PeerLostError), dialling_quietly():
-        try:
-            async with JobControl(config):
-                pass
-        except HandshakeError:
-            child.stop(Urgency.KILL)
-            raise
+async def _keep_link(config: VoidConfiguration, child: Child) -> None:
+    """Show each master that the script is still there, and may ask for another run.
+
+    A wrong secret is the command's to report, without a traceback from the script.
+    """
+    with dialling_quietly():
+        while True:
+            try:
+                async with JobControl(config) as job:
+                    await job.stay_linked()
+            except PeerLostError:
+                await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+            except HandshakeError:
+                child.stop(Urgency.KILL)
+                raise

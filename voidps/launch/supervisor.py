@@ -11,7 +11,7 @@ from voidps.launch import policy
 from voidps.launch.backends.backend import Backend, NodeProcess
 from voidps.launch.endings import JobEnding
 from voidps.launch.master_link import MasterLink
-from voidps.launch.nodes import MASTER, NodeName, NodeSpec
+from voidps.launch.nodes import MASTER, NodeName, NodeSpec, with_port
 from voidps.launch.output import NodeOutput
 from voidps.launch.run_folder import log_path
 from voidps.node import JobStatus, Summary
@@ -35,6 +35,7 @@ class Supervisor:
         self.policy = policy.RestartPolicy(config, resume, holds_port=backend.holds_port)
         self.summary: Summary | None = None  # from the last master, if it lived to write one
         self._config = config
+        self._finished_runs: tuple[str, ...] = ()
         self._backend = backend
         self._view = view
         self._processes: dict[NodeName, NodeProcess] = {}
@@ -43,6 +44,11 @@ class Supervisor:
         # Each event is a call into the policy, made when its turn comes.
         self._events: asyncio.Queue[Callable[[], list[policy.Action]]] = asyncio.Queue()
         self._events.put_nowait(self.policy.begin)
+
+    @property
+    def run_config(self) -> VoidConfiguration:
+        """That of the run that the scripts have come to."""
+        return self._config.after_runs(self._finished_runs) if self._finished_runs else self._config
 
     async def run(self) -> JobEnding:
         """Run every node until the job ends. It takes over SIGINT and SIGTERM meanwhile."""
@@ -82,7 +88,7 @@ class Supervisor:
             functools.partial(self._show, node),
             self._master_listening if node == MASTER else lambda _: None,
         )
-        spec = NodeSpec(node, config, resume)
+        spec = NodeSpec(node, self.run_config if node == MASTER else config, resume)
         process = self._processes[node] = self._backend.process(spec, output.feed)
         return self._watch(node, process, output)
 
@@ -92,6 +98,8 @@ class Supervisor:
             self.summary = ending.summary
             self._link[1].cancel()
             self._link = None
+        if ending.finished_runs and not self.policy.interrupted:
+            self._finished_runs, self.summary = ending.finished_runs, None
         self._events.put_nowait(lambda: self.policy.exited(node, ending, now()))
 
     def _show(self, node: NodeName, line: str) -> None:
@@ -100,7 +108,7 @@ class Supervisor:
             self._view.output(node, line)
 
     def _master_listening(self, address: str) -> None:
-        self._config = _with_port(self._config, Address.parse(address).port)
+        self._config = with_port(self._config, Address.parse(address).port)
         self._view.notice(f"the master is at {self._config.master}")
         link = MasterLink(self._config, self._master_reported, self._master_heard)
         self._link = link, self._tasks.create_task(self._follow_master(link))
@@ -119,12 +127,3 @@ class Supervisor:
 
     def _master_heard(self, notice: policy.TellExit, job_over: bool) -> None:
         self._events.put_nowait(lambda: self.policy.master_heard(notice, job_over))
-
-
-def _with_port(config: VoidConfiguration, port: int) -> VoidConfiguration:
-    """Replace port 0 by the one that the master got, for the others and for its own next life."""
-    given = {"master": config.master, "bind": config.bind}
-    addresses = {key: Address.parse(text) for key, text in given.items() if text is not None}
-    return config.replace(
-        **{key: str(Address(each.host, port)) for key, each in addresses.items() if each.port == 0}
-    )

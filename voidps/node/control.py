@@ -38,7 +38,8 @@ class JobControl:
             self._link = await handshake.dial(
                 self._transport, "the master", config.master, config.connect_timeout
             )
-            await handshake.shake_hands(self._link, self._codec, ControlHello(), "the master")
+            hello = ControlHello(config.launch_token)
+            await handshake.shake_hands(self._link, self._codec, hello, "the master")
         except BaseException:
             await self.__aexit__()
             raise
@@ -71,6 +72,11 @@ class JobControl:
 
     async def interrupt(self) -> None:
         await self._ask(StopJob(None))
+
+    async def stay_linked(self) -> None:
+        """Ask nothing more, and keep the link. Raises `PeerLostError` when the master goes."""
+        async with self._one_at_a_time:
+            await self._link.receive()
 
     async def _ask(self, message: VoidMessage) -> Any:
         async with self._one_at_a_time:

@@ -51,6 +51,8 @@ class Hello(VoidMessage):
     launch_token: str | None = None
     generation: int = 0
     """That of the last master to welcome it."""
+    finished_runs: tuple[str, ...] = ()
+    """Those that its script has finished before."""
 
 
 @dataclass(frozen=True)
@@ -222,7 +224,7 @@ class JobEnded(VoidMessage):
 
 @dataclass(frozen=True)
 class ControlHello(VoidMessage):
-    pass
+    launch_token: str | None = None
 
 
 @dataclass(frozen=True)

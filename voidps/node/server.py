@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError
 from voidps.node.concurrency import as_void_error, uninterrupted
+from voidps.node.job import Outcome
 from voidps.node.lifecycle import Lifecycle
 from voidps.node.membership import Membership
 from voidps.node.peers import Identity, NodeRole, Peer
@@ -28,6 +29,7 @@ from voidps.node.roles.worker import WorkerRole
 from voidps.node.router import Router
 from voidps.node.status import Summary
 from voidps.node.storage.arrays import Array, Row, Storage
+from voidps.node.storage.output import RUN
 from voidps.transport import Transport, ZmqTransport
 from voidps.wire import Frame, TrainingMessage
 
@@ -74,6 +76,9 @@ class VoidParameterServer:
         self.storage = Storage()
         self.clipboard = Clipboard()
         self._supervised, self._observer = supervised, observer
+        # A job that is resumed may come to runs that it had not begun.
+        if config.finished_runs and not (config.output and (config.output / RUN).exists()):
+            resume = False
         self._beginning = (
             Beginning.ADOPTED if adopt else Beginning.RESUMED if resume else Beginning.NEW
         )
@@ -186,6 +191,12 @@ class VoidParameterServer:
         for driver in drivers:
             await self._run_program(driver.work)
         await self.finish()
+
+    async def _wait_for_scripts(self) -> tuple[str, ...]:
+        """For the launchers. A job with shards has one run, as they end with it."""
+        role, summary = self._role, self.summary
+        may_go_on = summary and summary.outcome is Outcome.FINISHED and not self.config.shards
+        return await role.wait_for_scripts() if isinstance(role, MasterRole) and may_go_on else ()
 
     async def _export(self) -> None:
         for driver in self.provider.drivers:

@@ -73,7 +73,7 @@ class Anchors:
 
     def _take_offsets_off(self, _: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
         closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        with torch.enable_grad():  # type: ignore[no-untyped-call]
+        with torch.enable_grad():
             loss = closure() if closure else None  # while the weights are the true ones
         for weights, state in self._anchored():
             weights.sub_(state[_OFFSET])

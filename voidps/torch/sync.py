@@ -79,6 +79,7 @@ class ModuleSync:
             self.server = ModelParameterServer(
                 config, self._local, resume=resume, transport=transport
             )
+            self.config = self.server.config
             on_failure.callback(self.server.shutdown)
             with self._anchors.following():
                 self._launch()

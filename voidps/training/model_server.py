@@ -18,6 +18,7 @@ from voidps.replica.saved.moment import UPDATER
 from voidps.replica.worker.calls import WorkerCalls
 from voidps.replica.worker.role import LogWorker
 from voidps.training.arguments import local_model, plain, replica_driver, subtract_update, twin_of
+from voidps.training.runs import ScriptRuns
 from voidps.training.stopping import STOPS, StopSignals, stop_worker
 from voidps.transport import Transport
 
@@ -31,9 +32,10 @@ class ModelParameterServer:
     only inside its own calls, and a write completes even if the call is cancelled. `buffers` names
     arrays that are statistics; whole-number arrays always count as such.
 
-    A master's `params`, if it has any, are the job's first model; otherwise the first worker's are.
+    A master's `params`, if it has any, are the job's first model; otherwise rank 0's are.
     With `resume`, a master, or the worker that hosts one, continues the run in `config.output`.
     With `adopt`, a master whose files are lost takes over the run that live workers hold.
+    In a launched script, a worker that follows a finished one begins a new run.
     A `driver` stands in for the job file's. Each node needs an object of its own.
     """
 
@@ -56,8 +58,9 @@ class ModelParameterServer:
             )
         if params is None and not (is_master or observer):
             raise ConfigurationError("a worker needs params: a mapping of names to NumPy arrays")
-        self.config = config
         self._trains = not (is_master or observer)
+        self._runs = ScriptRuns.of(config)
+        self.config = config = self._runs.next(config) if self._trains else config
         self._local = local_model(params, buffers)
         self.params = self._local.params if self._local else None
         self._driver = replica_driver(config, driver)
@@ -97,6 +100,7 @@ class ModelParameterServer:
             await nodes.enter_async_context(self._node)
             if isinstance(replica := self._driver.log_role, LogWorker):
                 self._calls = WorkerCalls(replica)
+                self._runs.joined(replica.context.run, self.rank)
                 if state := await self._calls.enter(bool(self._state_subscribers)):
                     for subscriber in self._state_subscribers:
                         subscriber(state)
@@ -180,6 +184,7 @@ class ModelParameterServer:
             await self._calls.stop()
 
     async def _leave(self, calls: WorkerCalls) -> None:
+        self._runs.left(self._driver.context.run)
         try:
             if not calls.is_finishing:
                 await calls.leave()
@@ -200,6 +205,7 @@ class ModelParameterServer:
             self._require_launched()
             if self._calls is not None:
                 self._ending = await self._finish_as_worker(self._calls, stop)
+                self._runs.finished(self._driver.context.run, self._ending["outcome"])
             else:
                 self._ending = await self._finish_as_follower()
         return self._ending

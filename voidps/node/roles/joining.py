@@ -52,11 +52,13 @@ class JoiningRole(BaseRole):
             link = await handshake.dial(transport, "the master", address, round(left, 1))
             async with self.router.hook_lock:
                 greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
-            hello = replace(self.hello(), greetings=greetings)
+            hello, greeted = replace(self.hello(), greetings=greetings), now()
             try:
                 welcome = await handshake.shake_hands(link, codec, hello, "the master")
                 break
             except PeerLostError as error:
+                if hello.finished_runs and not hello.run:
+                    deadline += now() - greeted  # the last run's master was still at work
                 if now() >= deadline:
                     raise PeerLostError(f"lost the master at {address}: {error}") from None
                 await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
@@ -85,6 +87,7 @@ class JoiningRole(BaseRole):
             address=self.address,
             launch_token=self.config.launch_token,
             generation=self.identity.generation,
+            finished_runs=self.config.finished_runs,
         )
 
     async def dial_shard(self, index: int, address: str, timeout: float) -> Peer:

@@ -36,6 +36,7 @@ from voidps.node.router import HOLDERS
 from voidps.node.status import JobStatus, NodeState, Summary, as_json_data
 from voidps.node.storage import output, restoring
 from voidps.node.storage.room import Room, Write
+from voidps.node.succession import Succession
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")
@@ -51,6 +52,7 @@ class MasterRole(BaseRole):
         self._beginning, self._export = beginning, export
         self._stop: StopJob | None = None
         self._room = Room()
+        self._succession = Succession(core)
         self._files = RunFiles(core, drivers.provider, self._room)
         self._shards = ShardRoster(core)
         self._admission = Admission(core, drivers, self._shards, self._files, self.recorder)
@@ -91,6 +93,12 @@ class MasterRole(BaseRole):
             self.life.check()
         return self.summary.as_dict() if self.summary else {}
 
+    async def wait_for_scripts(self) -> tuple[str, ...]:
+        """After the run: the runs that a script has finished, if one asks for another."""
+        succession = self._succession
+        await self.life.until(lambda: succession.is_settled or self._stop or self.life.failure)
+        return () if self._stop else succession.finished_runs
+
     async def interrupt(self) -> None:
         await self.router.deliver(self.identity.me, StopJob(None))
         await self.finish(False)
@@ -101,9 +109,15 @@ class MasterRole(BaseRole):
 
     async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
         if isinstance(hello, Hello):
+            await self._succession.check(hello)
             await self._adoption.hold(hello, link.address)
-            return await self._admission.admit(link, hello)
-        # A launcher or `voidps status` is no peer, so what it says counts as this node's own.
+            await self._admission.admit(link, hello)
+        else:
+            with self._succession.linked_to_launcher(hello.launch_token):
+                await self._answer(link)
+
+    async def _answer(self, link: Link) -> None:
+        """A launcher or `voidps status` is no peer, so what it says counts as this node's own."""
         codec, me = self.router.links.codec, self.identity.me
         link.send(codec.encode(Welcome(me.id, self.identity.run, None)))
         while True:
@@ -152,6 +166,7 @@ class MasterRole(BaseRole):
         text = json.dumps(summary.as_dict(), indent=2)
         await self._insist(output.SUMMARY, partial(self._files.write, output.SUMMARY, text))
         self.summary = summary
+        self._succession.run_is_over()
 
     async def _prepare(self) -> None:
         config = self.config

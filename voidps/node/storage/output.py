@@ -96,6 +96,7 @@ def archive_earlier_run(output: Path) -> Path | None:
     names = [MODEL, SUMMARY, METRICS, RUN]
     if (output / RUN).exists() or any(output.glob("checkpoints/*/*.xxh3")):
         names += ["checkpoints", WORKERS, "logs", TENSORBOARD, *(record.results if record else ())]
+        names += [path.parent.name for path in output.glob(f"run-[0-9]*/{RUN}")]
     if not (found := [name for name in names if (output / name).exists()]):
         return None
     places = (output / "earlier" / str(number) for number in itertools.count(1))

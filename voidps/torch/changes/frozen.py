@@ -35,7 +35,8 @@ class FrozenTensors:
 def _checksum(tensor: Tensor) -> str:
     """Of the type, the shape and the values, whatever the device and the layout in memory."""
     digest = xxhash.xxh3_64(f"{tensor.dtype} {tuple(tensor.shape)}".encode())
-    for part in tensor.detach().contiguous().view(-1).view(torch.uint8).split(_BYTES_AT_ONCE):
+    raw = tensor.detach().contiguous().view(-1).view(torch.uint8)
+    for part in torch.split(raw, _BYTES_AT_ONCE):
         digest.update(part.cpu().numpy().data)
     return digest.hexdigest()
 
