@@ -31,6 +31,7 @@ from voidps.replica import (
     Occasion,
     SharedModel,
     Update,
+    UpdateSize,
     Verdict,
     Work,
     dense,
@@ -168,6 +169,10 @@ class Averaging(Algorithm):
         ):
             raise ProtocolError("a contribution's weight, steps or seconds are out of range")
         self._segments_of(layout).check(update)
+
+    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+        assert isinstance(update, Contribution)
+        return UpdateSize(dense.root_mean_square(update.changes.values()), update.steps)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         assert isinstance(update, Contribution)

@@ -23,6 +23,7 @@ _COLUMNS: list[tuple[str, str, Callable[[Any], str]]] = [
     ("steps", "steps", text.number),
     ("steps/s", "steps_per_second", lambda rate: f"{rate:,.1f}"),
     ("lag", "lag", text.number),
+    ("held back", "updates_held_back", text.number),
     ("sent", "bytes_sent", text.size),
     ("received", "bytes_received", text.size),
     ("compression", "compression", _times),
@@ -38,6 +39,7 @@ _DETAILS = frozenset({"address", "lag", "bytes_received", "residual", "last_cont
 
 def headline(status: JobStatus) -> str:
     line = f"{text.printable(status.state)}, {text.number(status.updates)} updates"
+    line += "".join(f", worker {rank} held back" for rank in status.held_back)
     if status.waiting_for_room:
         line += f", waiting for room ({text.printable(status.waiting_for_room)})"
     return line

@@ -44,6 +44,7 @@ class VoidConfiguration(BaseModel):
     stop_timeout: values.Seconds = 25.0
     checkpoint_every: values.Seconds = 60.0
     max_restarts: values.Count = 3
+    guard: bool = True
     buffer_bytes: values.Bytes = 64 << 20
     resources: values.Resources = Field(default_factory=dict)
     drivers: values.Drivers = Field(default={values.DEFAULT_DRIVER: {}})

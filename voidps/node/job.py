@@ -66,6 +66,7 @@ class LinkedWorker:
 class WorkerTally:
     steps: int
     lag: int | None = None
+    updates_held_back: int = 0
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class NodeStatus(BaseModel, extra="allow", defer_build=True):
     state: NodeState | None = None
     steps_per_second: float | None = None
     lag: int | None = None
+    updates_held_back: int | None = None
     last_contact: float | None = None
 
     def with_extras(self, statistics: dict[str, Any]) -> Self:
@@ -55,6 +56,8 @@ class JobStatus(BaseModel, defer_build=True):
     identical: bool | None = None
     model_bytes: int | None = None
     checkpoints_failed: int = 0
+    held_back: list[int] = []
+    """The ranks whose updates the guard has held back, now or earlier."""
     waiting_for_room: str | None = None
     """What the disk does not take, and why, for as long as that lasts."""
     master: NodeStatus

@@ -6,7 +6,8 @@ steps, so that every CPU gives the same bits.
 
 import math
 import mmap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -77,6 +78,13 @@ def same_bits(first: Array, second: Array) -> bool:
 
 def is_finite(array: Array) -> bool:
     return all(_sweep(array, lambda part: np.isfinite(array[part]).all()))
+
+
+def root_mean_square(arrays: Collection[Array]) -> float:
+    """Of all the values of finite, flat arrays together."""
+    with np.errstate(over="ignore"):
+        squares = sum(float(np.dot(a[part], a[part])) for a in arrays for part in blocks(a.size))
+    return math.sqrt(min(squares, sys.float_info.max) / max(sum(a.size for a in arrays), 1))
 
 
 def subtract(name: str, new: Array, old: Array, out: Array) -> None:

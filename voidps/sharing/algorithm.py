@@ -17,6 +17,7 @@ from voidps.replica import (
     SharedModel,
     TensorSpec,
     Update,
+    UpdateSize,
     Verdict,
     Work,
     dense,
@@ -139,6 +140,17 @@ class GradientSharing(Algorithm):
             codec.check(update.payload)
         else:
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
+
+    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+        if self._is_lossless and self.step_function is StepFunction.SUM:
+            return None
+        if isinstance(update, SilentUpdatesMessage):
+            if self.options.threshold is not None:
+                return None  # all quanta are then alike, whatever is behind them
+            return UpdateSize(self._codec_of(layout).largest_quantum(update.payload))
+        assert isinstance(update, DenseUpdate | ResidualPart)
+        steps = update.steps if isinstance(update, LeaverResidual | ResidualPart) else 1
+        return UpdateSize(dense.root_mean_square(update.changes.values()), steps)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         if isinstance(update, LeaverResidual):

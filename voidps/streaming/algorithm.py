@@ -19,6 +19,7 @@ from voidps.replica import (
     Occasion,
     SharedModel,
     Update,
+    UpdateSize,
     Verdict,
     Weights,
     Work,
@@ -138,6 +139,13 @@ class Streaming(Algorithm):
         if not is_in_range or not all(0 <= count < 2**63 for count in counts):
             raise ProtocolError("a part's slots, bits or figures are out of range")
         codec.check(update.payload, fragments.spans(update.stretch), layout)
+
+    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+        assert isinstance(update, StreamingPart)
+        if self._codec.bits == EXACT:
+            return None
+        spans, codec = self._fragments.spans(update.stretch), BlockQuantiser(update.bits)
+        return UpdateSize(codec.magnitude(update.payload, spans, layout), update.effort.steps)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         assert isinstance(update, StreamingPart)

@@ -17,7 +17,7 @@ With 32 bits, a payload is just each span's values, in their array's own type.
 """
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -27,10 +27,12 @@ from numpy.typing import NDArray
 from voidps.compression.blocks.spans import BLOCK, LARGEST_SCALE, SMALLEST_SCALE, Span, plan_of
 from voidps.compression.finite import require_finite
 from voidps.errors import ConfigurationError, NonFiniteUpdateError, ProtocolError
-from voidps.replica import Array, Layout
+from voidps.replica import Array, Layout, dense
 
 _EXACT = 32
 _BYTE = np.dtype(np.uint8)
+_TYPICAL_LEVEL = {1: 1.0, 2: 2.0, 4: 7 / 3, 8: 127 / 3}
+"""The root mean square of normally distributed values, in scales."""
 
 
 @dataclass(frozen=True)
@@ -108,16 +110,22 @@ class BlockQuantiser:
             if ((scales > LARGEST_SCALE) | (scales - 1 < SMALLEST_SCALE - 1)).any():
                 raise ProtocolError("an update holds a scale that is out of range")
             return
-        for name, start, stop in spans:
-            values = np.frombuffer(payload, layout.weights[name].flat_dtype, stop - start)
+        for name, values in _exact(payload, spans, layout):
             if not np.isfinite(values).all():
                 raise ProtocolError(f"an update's {name!r} holds NaN or infinity")
-            payload = payload[values.nbytes :]
 
     def is_zero(self, payload: Array, spans: tuple[Span, ...]) -> bool:
         """Whether a payload from `encode` would change nothing."""
         telling = payload if self.bits == _EXACT else payload[: plan_of(spans).scale_bytes]
         return not np.count_nonzero(telling)
+
+    def magnitude(self, payload: Array, spans: tuple[Span, ...], layout: Layout) -> float:
+        """About the root mean square of a checked payload's values, judged by its scales."""
+        if self.bits != _EXACT:
+            halves = payload[: plan_of(spans).scale_bytes].view("<u2")
+            scales = (halves.astype(np.uint32) << 16).view(np.float32)
+            return _TYPICAL_LEVEL[self.bits] * dense.root_mean_square([scales])
+        return dense.root_mean_square([values for _, values in _exact(payload, spans, layout)])
 
     @staticmethod
     def require_finite(
@@ -132,6 +140,13 @@ def _kernels() -> ModuleType:
     from voidps.compression.blocks import kernels
 
     return kernels
+
+
+def _exact(payload: Array, spans: tuple[Span, ...], layout: Layout) -> Iterator[tuple[str, Array]]:
+    for name, start, stop in spans:
+        values = np.frombuffer(payload, layout.weights[name].flat_dtype, stop - start)
+        yield name, values
+        payload = payload[values.nbytes :]
 
 
 def _bytes_of(payload: Array, nbytes: int) -> Array:

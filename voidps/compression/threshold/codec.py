@@ -104,6 +104,9 @@ class ThresholdCodec:
         """Whether a segment has so many quanta that a bitmap holds them."""
         return any(r.form == encoding.BITMAP for r in encoding.records(payload, self._space.size))
 
+    def largest_quantum(self, payload: Array) -> float:
+        return max((r.quantum for r in encoding.records(payload, self._space.size)), default=0.0)
+
     def add(
         self,
         payload: Array,

@@ -309,6 +309,7 @@ class MasterRole(BaseRole):
             row.state = membership.by_rank[rank].state
             if counted := tally.workers.get(rank):
                 row.steps, row.lag = counted.steps, counted.lag
+                row.updates_held_back = counted.updates_held_back or None
         status = JobStatus(
             state=membership.outcome
             or ("training" if membership.run_phase.is_started else "waiting"),
@@ -317,6 +318,7 @@ class MasterRole(BaseRole):
             identical=tally.identical,
             model_bytes=tally.model_bytes,
             checkpoints_failed=self._checkpoints.failures,
+            held_back=[rank for rank, row in workers.items() if row.updates_held_back],
             master=own,
             shards=list(self._admission.reports.rows(NodeRole.SHARD).values()),
             workers=list(workers.values()),

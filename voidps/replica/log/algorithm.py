@@ -10,7 +10,7 @@ These methods are plain and synchronous. They run one at a time, on a thread if 
 import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from voidps.replica.layout import Array, Arrays, Layout
 from voidps.replica.log.entries import Update
@@ -31,6 +31,13 @@ class Verdict(enum.Enum):
     HOLD = "hold"
     """The algorithm has taken it in, and its next publication stands for it."""
     DROP = "drop"
+
+
+class UpdateSize(NamedTuple):
+    value: float
+    """How far it moves a typical weight, in any unit that all workers share."""
+    steps: int = 1
+    """The steps behind it, since more of them make a larger update."""
 
 
 class Work(Protocol):
@@ -142,6 +149,10 @@ class Algorithm(ABC):
     @abstractmethod
     def check(self, update: Update, layout: Layout) -> None:
         """Raise `ProtocolError` unless a worker's update is well formed, fits and is finite."""
+
+    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+        """What the guard judges a checked update by. With None it lets the update pass."""
+        return None
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         """Decide on a checked update, which is the master's to keep. Each is offered once."""

@@ -67,7 +67,8 @@ class Copy:
             return
         shared = self.shared
         if entry.update is not None:
-            algorithm.fold(entry.update, shared, local, max(len(self.ledger.live), 1))
+            workers = sum(not member.is_held_back for member in self.ledger.live)
+            algorithm.fold(entry.update, shared, local, max(workers, 1))
         count = len(self.ledger.buffer_givers) if isinstance(entry, Submission) else 1
         for name, value in entry.buffers.items():
             buffers.blend(shared.layout, name, shared.buffers[name], value, count)

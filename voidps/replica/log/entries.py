@@ -97,6 +97,14 @@ class Leased(Entry):
 
 
 @dataclass(frozen=True)
+class HeldBack(Entry):
+    """The guard stops counting a worker's updates, or counts them again."""
+
+    worker: str
+    is_held_back: bool
+
+
+@dataclass(frozen=True)
 class Started(Entry):
     """Enough workers have joined."""
 
@@ -119,6 +127,7 @@ ENTRY_TYPES = (
     Departed,
     Forgotten,
     Finished,
+    HeldBack,
     Started,
     Closing,
     Ended,

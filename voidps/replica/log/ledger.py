@@ -21,6 +21,7 @@ from voidps.replica.log.entries import (
     Entry,
     Finished,
     Forgotten,
+    HeldBack,
     Joined,
     Leased,
     Publication,
@@ -45,6 +46,7 @@ class Member:
     is_live: bool = True
     is_finished: bool = False
     has_handed_in: bool = False
+    is_held_back: bool = False
     left_at: int = 0
     """The ledger's `joins` when it last went."""
     inherited_steps: int = 0
@@ -101,9 +103,9 @@ class Ledger:
 
     @property
     def training(self) -> list[Member]:
-        """A worker that has run out of samples is left out, so that nobody waits for it."""
-        unfinished = (member for member in self.live if not member.is_finished)
-        return [m for m in unfinished if not (self.leases and self.leases.is_idle(m.worker))]
+        """Nobody should wait for a worker that is held back, or has run out of samples."""
+        counting = (m for m in self.live if not (m.is_finished or m.is_held_back))
+        return [m for m in counting if not (self.leases and self.leases.is_idle(m.worker))]
 
     @property
     def unfinished(self) -> dict[str, int]:
@@ -170,6 +172,8 @@ class Ledger:
                 # A worker may claim samples whose work has already been logged.
                 for worker in self.leases.holdings.keys() & self.members.keys():
                     self.leases = self.leases.trained(worker, self.members[worker].lease_mark)
+            case HeldBack(worker, is_held_back):
+                self._change(worker, is_held_back=is_held_back)
             case Started():
                 self.is_started = True
             case Ended():
@@ -187,7 +191,9 @@ class Ledger:
             member = replace(member, sequence=joined.sequence, steps=steps, inherited_steps=-steps)
             self.joins += 1
         offset = max(member.clock_offset, slowest - member.steps)
-        self.members[worker] = replace(member, is_live=True, clock_offset=offset)
+        self.members[worker] = replace(
+            member, is_live=True, is_held_back=False, clock_offset=offset
+        )
         self.leases = self.leases and self.leases.rejoined(worker)
 
     def _forget(self, workers: tuple[str, ...]) -> None:

@@ -32,6 +32,7 @@ from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing
 from voidps.replica.master import forgetting
 from voidps.replica.master.donors import Donors
 from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.guard import RankHistory
 from voidps.replica.master.journal import Logged
 from voidps.replica.master.recovery import Recovery
 from voidps.replica.master.sequencer import Sequencer
@@ -51,6 +52,7 @@ class LeaderSettings:
     was_checkpointed: bool
     budget: int
     patience: float
+    is_guarded: bool
     workers: int
 
 
@@ -79,6 +81,7 @@ class Leader:
         self.term: _Term | None = None
         self.home: SharedModel | None = None
         """The caller's arrays, in which the model is to be kept wherever it comes from."""
+        self.history: dict[int, RankHistory] = {}
         self.recovery = Recovery(settings.was_checkpointed, self.out)
         self._workers: Mapping[str, LinkedWorker] = {}
         self._phase = phase
@@ -191,12 +194,13 @@ class Leader:
             return
         if not self.bypass:
             self.apply_buffered(now)
+        term.sequencer.guard.advance(now)
         term.sequencer.publish(now)
         term.lessor.advance(lambda name: bool(self._buffered) or term.sequencer.holds(name), now)
         for name, verdict in term.feeds.pump(now).items():
             logger.warning("the link to %s cannot keep up: %s", self._workers[name].peer, verdict)
         self._algorithm.limit_rate(term.feeds.rate_for_joiners)
-        deadlines = [term.feeds.deadline, term.lessor.deadline]
+        deadlines = [term.sequencer.guard.deadline, term.feeds.deadline, term.lessor.deadline]
         if not term.sequencer.is_closed:
             deadlines.append(self._algorithm.deadline())
         while (turn_at := self._turns.due_at) is not None and not self.bypass:
@@ -212,7 +216,8 @@ class Leader:
         copy, feeds = self.term.copy, self.term.feeds
         lags = {each.rank: feeds.lag(each.worker) for each in list(copy.ledger.members.values())}
         steps = copy.ledger.steps_by_rank()
-        workers = {rank: WorkerTally(steps[rank], lag) for rank, lag in lags.items()}
+        held_back = {rank: past.updates_held_back for rank, past in list(self.history.items())}
+        workers = {r: WorkerTally(steps[r], lag, held_back.get(r, 0)) for r, lag in lags.items()}
         details: dict[str, Any] = {
             "log_bytes": self.term.feeds.log.nbytes,
             "recovered": self._recovered,
@@ -257,7 +262,8 @@ class Leader:
             self.logged.append(Logged(copy.position, entry))
             self._observation.folded(entry, copy)
 
-        sequencer = Sequencer(copy, self._algorithm, on_logged, self.out)
+        history = self.history if settings.is_guarded else None
+        sequencer = Sequencer(copy, self._algorithm, on_logged, self.out, history)
         self.term = _Term(copy, feeds, sequencer, self._new_lessor(copy, sequencer))
         self.recovery = Recovery(True, [])  # let go of the checkpoint
         self._observation.loaded()

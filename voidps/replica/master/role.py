@@ -9,6 +9,7 @@ from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.protocol import Greeting, SaveDone, SnapshotHeader
+from voidps.replica.master.guard import RankHistory
 from voidps.replica.master.journal import Journal
 from voidps.replica.master.leader import Leader, LeaderSettings
 from voidps.replica.master.saves import WorkerSaves
@@ -31,6 +32,7 @@ class LogMaster(LogRole):
             context.was_checkpointed,
             config.buffer_bytes,
             config.failure_timeout,
+            config.guard,
             config.workers,
         )
         self.leader = Leader(
@@ -96,9 +98,16 @@ class LogMaster(LogRole):
         has_room = term and not term.sequencer.has_hand_ins and not term.sequencer.is_closed
         snapshot = term.feeds.current_snapshot() if term and has_room else None
         header = json_form(SnapshotHeader).dump_python(copy.header(), mode="json")
-        return {"header": header, **(snapshot.arrays if snapshot else copy.arrays())}
+        history = json_form(dict[int, RankHistory]).dump_python(self.leader.history, mode="json")
+        return {
+            "header": header,
+            "guard": history,
+            **(snapshot.arrays if snapshot else copy.arrays()),
+        }
 
     def load_state(self, state: dict[str, Any]) -> None:
+        history = json_form(dict[int, RankHistory]).validate_python(state.pop("guard", {}))
+        self.leader.history = history
         self.leader.recovery.had_a_model = "header" in state
         if "header" in state:
             header = json_form(SnapshotHeader).validate_python(state.pop("header"))

@@ -7,14 +7,24 @@ keep them, and a new master is sent them again.
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from voidps.errors import NonFiniteUpdateError, ProtocolError
 from voidps.replica import dense
 from voidps.replica.layout import Arrays
-from voidps.replica.log.algorithm import Algorithm, Verdict
+from voidps.replica.log.algorithm import Algorithm, UpdateSize, Verdict
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Closing, Counts, Entry, Publication, Submission, Update
+from voidps.replica.log.entries import (
+    Closing,
+    Counts,
+    Departed,
+    Entry,
+    Publication,
+    Submission,
+    Update,
+)
 from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing, Standing
+from voidps.replica.master.guard import Arrival, Guard, RankHistory
 from voidps.replica.model import buffers
 
 _Held = tuple[Counts, bool]
@@ -23,8 +33,16 @@ _Held = tuple[Counts, bool]
 
 class Sequencer:
     def __init__(
-        self, copy: Copy, algorithm: Algorithm, on_logged: Callable[[Entry], None], out: Outgoing
+        self,
+        copy: Copy,
+        algorithm: Algorithm,
+        on_logged: Callable[[Entry], None],
+        out: Outgoing,
+        history: dict[int, RankHistory] | None,
     ) -> None:
+        """Without a `history` for it, the guard is off."""
+        self.guard = Guard(copy.ledger, {} if history is None else history, self.log)
+        self._is_guarded = history is not None
         self.is_closed = copy.ledger.is_ended
         """After the closing entry the model no longer changes."""
         self._copy = copy
@@ -44,6 +62,8 @@ class Sequencer:
     def log(self, entry: Entry) -> None:
         self._copy.fold(entry, self._algorithm)
         self._on_logged(entry)
+        if isinstance(entry, Departed):
+            self.guard.forget(entry.worker)
 
     def submit(self, worker: str, submission: Submission, now: float) -> None:
         progress = submission.progress
@@ -58,6 +78,21 @@ class Sequencer:
         except ProtocolError as error:
             self._out.append(([worker], Dropped(progress.sequence, str(error))))
             raise
+        take = partial(self._take_submission, submission)
+        self.guard.add(
+            worker, Arrival(self._size_of(submission.update), progress.samples, take), now
+        )
+
+    def _take_submission(self, submission: Submission, counts: bool, now: float) -> None:
+        progress, worker = submission.progress, submission.progress.worker
+        if self.is_repeat(worker, progress.sequence):
+            return
+        if not counts and worker not in self._held:
+            # Its worker sees that nothing stands for it, and takes it out of its own weights.
+            self.log(Publication(self._copy.ledger.pack([progress]), None, {}))
+            return
+        if not counts:
+            submission = Submission(progress)
         # A later number in the ledger would pass off what is still held as applied.
         verdict = Verdict.HOLD if worker in self._held else Verdict.LOG
         if submission.update is not None:
@@ -99,6 +134,13 @@ class Sequencer:
         if self.is_closed or part.part <= self._parts.get(worker, -1):
             return
         self._check(part.update, part.buffers)
+        samples = self._copy.ledger.members[worker].samples
+        take = partial(self._take_hand_in, worker, part)
+        self.guard.add(worker, Arrival(self._size_of(part.update), samples, take), now)
+
+    def _take_hand_in(self, worker: str, part: HandIn, counts: bool, now: float) -> None:
+        if not counts or part.part <= self._parts.get(worker, -1):
+            return
         if part.update is not None and self._gather(worker, part.update, now) is Verdict.LOG:
             raise ProtocolError("the driver must hold what is handed in at the end")
         self._parts[worker] = part.part
@@ -112,6 +154,7 @@ class Sequencer:
     def close(self, now: float) -> None:
         if self.is_closed:
             return
+        self.guard.advance(now, is_last=True)
         self.is_closed = True
         update = self._publication(now, last=True)
         means = self._handed_buffers.means | self._held_buffers.means
@@ -136,6 +179,11 @@ class Sequencer:
             if not held:
                 del self._held[worker]
         return self._copy.ledger.pack(givers.values())
+
+    def _size_of(self, update: Update | None) -> UpdateSize | None:
+        if update is None or not self._is_guarded:
+            return None
+        return self._algorithm.size_of(update, self._copy.shared.layout)
 
     def _gather(self, worker: str, update: Update, now: float) -> Verdict:
         copy = self._copy

@@ -10,7 +10,7 @@ from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Entry, Publication, Submission
+from voidps.replica.log.entries import Entry, HeldBack, Publication, Submission
 from voidps.replica.log.protocol import Dropped
 from voidps.replica.model.buffers import with_their_groups
 from voidps.replica.model.local import LocalModel
@@ -65,8 +65,13 @@ class LocalChanges(CopyOwner):
         copy.fold(entry, self._algorithm, None if self.is_reset_due else self.local.weights)
         self._copy_buffers(following, copy.shared.buffers)
         sequence = copy.ledger.sequence_of(self._worker)
-        self._add(self.outbox.arrive(sequence, copy.position.index), -1)
+        arrived = self.outbox.arrive(sequence, copy.position.index)
+        self._add(arrived, -1)
         self.outbox.commit(committed)
+        if entry == HeldBack(self._worker, True):
+            logger.warning("this worker is held back: its updates are far larger than the others'")
+        if arrived and copy.ledger.members[self._worker].is_held_back:
+            self.reset()  # what it has not sent is as wild, and would keep it out for good
 
     def replace_copy(self, old: Copy, snapshot: Copy) -> None:
         sequence, index = snapshot.ledger.sequence_of(self._worker), snapshot.position.index

@@ -1,0 +1,123 @@
+"""The guard holds a wild worker back and names it, and lets every honest difference pass."""
+
+import asyncio
+import logging
+
+import numpy as np
+import pytest
+
+from tests.replica.jobs import EXACT, zeros
+from tests.simulated import simulated
+from voidps.testing import Cluster
+
+SIZE = 2000
+DEFAULTS = [{"streaming": {}}, {"gradient_sharing": {}}, {"averaging": {}}]
+every_driver = pytest.mark.parametrize("drivers", DEFAULTS, ids=lambda drivers: next(iter(drivers)))
+
+
+async def descend(cluster, rank, rate=lambda step: 0.02, steps=150, seconds=0.02, after=0, goal=1):
+    """Noisy steps of the size `rate` towards `goal`. It gives the final mean error."""
+    await asyncio.sleep(after)
+    random = np.random.default_rng(rank)
+    async with cluster.model_server(zeros(SIZE), rank) as server:
+        w = server.params["w"]
+        for step in range(steps):
+            await asyncio.sleep(seconds)
+            w -= rate(step) * np.tanh(w - goal + random.normal(size=SIZE)) * random.random(SIZE) * 2
+            await server.sync()
+        await server.finish()
+    return float(np.abs(w - goal).mean())
+
+
+async def job(drivers, *workers, guests=0, **settings):
+    async with Cluster(workers=len(workers) - guests, drivers=drivers, **settings) as cluster:
+        errors = await asyncio.gather(*(descend(cluster, r, **w) for r, w in enumerate(workers)))
+        return errors[0], await cluster.finish()
+
+
+WILD = {"rate": lambda step: 20}
+
+
+@every_driver
+@pytest.mark.parametrize(("honest", "seconds"), [(2, 0.01), (3, 0.03)], ids=["first", "last"])
+@simulated
+async def test_a_wild_worker_is_named_and_spoils_nothing(drivers, honest, seconds, caplog):
+    error, summary = await job(drivers, *[{}] * honest, WILD | {"seconds": seconds})
+    assert error < 0.2
+    assert summary["outcome"] == "finished" and summary["identical"]
+    assert summary["held_back"] == [honest]
+    assert summary["workers"][honest]["updates_held_back"] > 0
+    assert f"worker {honest} is held back" in caplog.text
+
+
+@every_driver
+@simulated
+async def test_without_the_guard_it_spoils_the_model(drivers):
+    error, summary = await job(drivers, {}, {}, WILD, guard=False)
+    assert error > 0.5 and summary["held_back"] == []
+
+
+@every_driver
+@simulated
+async def test_a_worker_that_calms_down_counts_again(drivers, caplog):
+    spike = {"rate": lambda step: 500 if step == 30 else 0.02, "steps": 280}
+    with caplog.at_level(logging.WARNING):
+        error, summary = await job(drivers, {"steps": 300}, {"steps": 300}, spike)
+    assert error < 0.2 and summary["held_back"] == [2]
+    assert "worker 2 is in line again" in caplog.text
+
+
+HONEST = {
+    "a joiner with the first rate": (
+        [{"rate": lambda step: 0.05 * 0.9**step, "steps": 120, "seconds": 0.05}] * 3
+        + [{"rate": lambda step: 0.05, "after": 5, "steps": 25}]
+    ),
+    "a fast worker in a warm-up": (
+        [{"rate": lambda step: 1e-4 * step, "seconds": 0.2, "steps": 25}] * 3
+        + [{"rate": lambda step: 1e-4 * step, "seconds": 0.005}]
+    ),
+    "a slow worker": [{}, {}, {}, {"seconds": 0.3, "steps": 10}],
+    "a rate that jumps for all": [
+        {
+            "rate": lambda step: 1e-6 if step < 30 else 0.02,
+            "seconds": 0.02 + rank / 500,
+            "steps": 60,
+        }
+        for rank in range(4)
+    ],
+    "a site with other data": [{"goal": 0}, {"goal": 0}, {"goal": 0}, {"goal": 50}],
+    "idle workers": [{"rate": lambda step: 0}] * 3 + [{}],
+}
+
+
+@every_driver
+@pytest.mark.parametrize("case", HONEST)
+@simulated
+async def test_honest_differences_pass(drivers, case):
+    _, summary = await job(drivers, *HONEST[case], guests="joiner" in case)
+    assert summary["held_back"] == []
+
+
+@simulated
+async def test_two_workers_cannot_tell_which_is_wild():
+    _, summary = await job(DEFAULTS[0], {}, WILD)
+    assert summary["held_back"] == []
+
+
+@pytest.mark.parametrize("drivers", [EXACT, {"streaming": {"bits": 32}}])
+@simulated
+async def test_an_exact_job_is_never_touched(drivers):
+    error, summary = await job(drivers, {}, {}, WILD)
+    assert error > 0.5 and summary["held_back"] == []
+
+
+@simulated
+async def test_a_new_master_remembers_how_large_early_steps_were(tmp_path):
+    drivers, workers = DEFAULTS[0], HONEST["a joiner with the first rate"]
+    async with Cluster(workers=3, drivers=drivers, output=tmp_path, checkpoint_every=1) as cluster:
+        training = asyncio.gather(*(descend(cluster, r, **w) for r, w in enumerate(workers)))
+        await asyncio.sleep(3.5)
+        await cluster.restart_master()
+        await training
+        summary = await cluster.finish()
+    assert summary["master"]["recovered"] and summary["held_back"] == []
