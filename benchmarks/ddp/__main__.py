@@ -29,6 +29,7 @@ ROWS = {
     "straggler": speed.straggler,
     "master": speed.master_traffic,
     "accuracy": quality.accuracy,
+    "wild": quality.wild_worker,
     "language": quality.language_model,
     "faults": faults.kills,
     "plot": plot.plot,

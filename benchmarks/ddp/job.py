@@ -31,6 +31,8 @@ class Job:
     """Where to stop, if not at the workload's end. Such a run is not scored."""
     sleeper: float = 0
     """Seconds that the last worker sleeps in each step. It stops when the others have ended."""
+    wildness: float = 1
+    """The factor on the last worker's learning rate."""
     only_first: bool = False
     """Start no worker but rank 0."""
     curve: bool = False
@@ -117,6 +119,9 @@ def _work(job: Job, meeting: Meeting, host: Host, rank: int, model: nn.Module) -
     steps = min(job.steps or workload.steps, workload.steps)
     sleeps = job.sleeper and rank == workload.workers - 1
     optimizer = workload.optimizer(model.train())
+    if rank == workload.workers - 1:
+        for group in optimizer.param_groups:
+            group["lr"] *= job.wildness
     meeting.barrier.wait()
     began = time.perf_counter()
     with job.method.joined(meeting, host, rank, model, optimizer, workload.batch_size) as trainer:

@@ -4,6 +4,7 @@ from argparse import Namespace
 from dataclasses import replace
 from statistics import mean
 
+from benchmarks.ddp.job import Job
 from benchmarks.ddp.methods import DDP
 from benchmarks.ddp.results import HOW_PEERS_RUN
 from benchmarks.ddp.workloads import Fashion, LanguageModel
@@ -28,6 +29,16 @@ def accuracy(options: Namespace) -> None:
                 outcomes = [options.results.whole(method, w, options.links[0]) for w in workloads]
             scores = [outcome.score for outcome in outcomes]
             line(case, method, *cells(scores), f"{mean(scores) - theirs:+.2f}")
+
+
+def wild_worker(options: Namespace) -> None:
+    header("Fashion, Adam", "Workers", "Accuracy", "Seeds")
+    cases = [("3", 3, 1), ("4, one at 1,000 times the rate", 4, 1000)]
+    for method in options.methods or [options.driver]:
+        for name, workers, wildness in sized(cases, cases[1:]):
+            workloads = (Fashion(workers=workers, seed=seed) for seed in options.seeds)
+            jobs = (Job(method, workload, wildness=wildness) for workload in workloads)
+            line(method, name, *cells([options.results.outcome(job).score for job in jobs]))
 
 
 def cells(scores: list[float], digits: int = 2) -> tuple[str, str]:

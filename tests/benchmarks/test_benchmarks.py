@@ -35,6 +35,7 @@ PRINTS = {
         "straggler": "| streaming | N steps/s | N steps/s | N |",
         "master": "| MB at the master, whole run | N |",
         "accuracy": "| cnn-4-sgd | streaming | LEARNT | LEARNT | N |",
+        "wild": "times the rate | LEARNT | LEARNT |",
         "language": "| streaming | N | N | N% | N | N | N | N |",
         "faults": "| a worker and the master killed | LEARNT | LEARNT |",
         "plot": "wrote plot.png",

@@ -49,6 +49,9 @@ def _results(status: JobStatus) -> Iterator[str]:
     workers = status.workers
     senders = f"{len(workers)} worker{'s' * (len(workers) != 1)}"
     yield f"Finished: {status.updates:,} updates from {senders}."
+    for worker in workers:
+        if count := worker.updates_held_back:
+            yield f"Worker {worker.rank} was far out of line: {count:,} updates were held back."
     losses = (getattr(worker, "updates_lost", 0) for worker in workers)
     if lost := sum(count for count in losses if isinstance(count, int)):
         yield f"{lost:,} of the workers' updates were lost for good when the master recovered."
