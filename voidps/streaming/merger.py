@@ -13,7 +13,7 @@ Only the master and its checkpoints have these arrays, so copies need no state t
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from voidps import NonFiniteUpdateError
@@ -45,6 +45,8 @@ class Merger:
         self._gained: Counter[str] = Counter()
         """The part of the credits that has come since the last round."""
         self._heard: set[str] = set()
+        self._rested: set[str] = set()
+        """Those with credit whose last part was a rest."""
         self._drained_at: dict[int, float] = {}
         self._agreement = 1.0
 
@@ -55,10 +57,14 @@ class Merger:
             return  # a worker that has done nothing does not dilute the others
         self._credits[worker] += max(part.effort.samples, 1)
         self._gained[worker] += max(part.effort.samples, 1)
+        self._rested.discard(worker)
         if isinstance(part, StreamingRest):
+            self._rested.add(worker)
             codec.add(part.payload, self._with(self._rests, spans), spans, self._credits[worker])
 
-    def merge(self, closed: ClosedRound, weights: Arrays, steps: float) -> None:
+    def merge(
+        self, closed: ClosedRound, weights: Arrays, steps: float, live: Collection[str]
+    ) -> None:
         """The furthest rank has taken `steps` so far."""
         total = self._credits.total() + self._kept_for(closed.absent)
         stretch = Stretch(closed.slots.start, closed.slots.stop)
@@ -86,6 +92,10 @@ class Merger:
                 BlockQuantiser(part.bits).add(part.payload, reservoir, spans, gain * share)
         # A run that has just begun may be over before a slow reservoir has drained.
         self._drain_reservoir(moving, lap / (lap + min(_RESERVOIR_STEPS, steps / 4 + 1)))
+        # No more will come from a worker that has vanished, so no share is kept for it.
+        self._rested.intersection_update(self._credits)
+        for worker in sorted(self._credits.keys() - {*live, *self._rested}):
+            total -= self._credits.pop(worker)
         if rests := self._rests:
             whole = [(name, 0, rest.size) for name, rest in rests.items()]
             dense.add(self._with(self.owed, whole), rests, 1 / total)
