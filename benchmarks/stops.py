@@ -5,6 +5,7 @@ are forked, so that PyTorch is imported once instead of for each worker and each
 """
 
 import asyncio
+import functools
 import logging
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from benchmarks import harness
 from benchmarks.harness import header, line, sized
 from voidps import NodeRole, VoidConfiguration, VoidParameterServer
 from voidps.launch.host import host_node
+from voidps.testing import Cluster, run_simulated
 from voidps.torch import DistributedOptimizer
 
 WORKERS, STEPS, WIDTH = sized((4, letters_data.STEPS, letters_model.WIDTH), (1, 60, 4))
@@ -28,6 +30,7 @@ STOPS, KILLS, SEEDS = sized((10, 3, 3), (1, 1, 1))
 CHECKPOINT_SECONDS = sized(5, 0.05)
 SAMPLED = 512
 FORK = multiprocessing.get_context("fork")
+load_text = functools.cache(letters_data.load)
 
 
 def shared(*shape):
@@ -90,7 +93,7 @@ def work(config, seed, data, trail):
             trail.note(rank, step + 1, model, optimizer)
         optimizer.finish()
     if rank == 0:
-        trail.loss[0] = letters_model.score(model, held_out)
+        trail.loss[0] = letters_model.score(model, held_out[: sized(None, 8)])
 
 
 def ctrl_c(master, workers):
@@ -146,10 +149,20 @@ def _wait_for(trail, life, step, nodes):
         time.sleep(0.002)
 
 
+async def load_kernels(driver):
+    """Once here, instead of in each process."""
+    params = {"w": np.zeros(1000, np.float32)}
+    async with Cluster(drivers={driver: {}}) as cluster, cluster.model_server(params) as server:
+        params["w"] += np.arange(1000)
+        await server.sync()
+        await server.finish()
+
+
 def row(driver):
     def measure(options):
-        data = letters_data.load()
+        data = load_text()
         letters_model.adam(letters_model.Transformer(WIDTH))  # its imports take seconds
+        run_simulated(load_kernels(driver))
         starts = "Starts with Adam's own state", "Position ahead by, steps", "Steps done again"
         header(driver, "Loss", *starts)
         for name, times, how in (("stopped", STOPS, ctrl_c), ("killed", KILLS, power_cut)):
