@@ -101,7 +101,7 @@ class ModelParameterServer:
         )
         self.config, self.params = self._server.config, self._server.params
         self._thread: _LoopThread | None = None
-        self._signals = StopSignals(self._on_signal)
+        self._signals = StopSignals(self._on_signal, config.stop_timeout)
         self._trains = not (is_master or observer)
 
     def launch(self) -> None:

@@ -63,6 +63,9 @@ PRINTS = {
         row: f"| {row} | N | N | N | N to N |"
         for row in ("sharing", "exact", "averaging", "torch", "request")
     },
+    "stops": dict.fromkeys(
+        ("streaming", "gradient_sharing", "averaging"), "| stopped 1 times | N | 1 of 1 | 0 | 0 |"
+    ),
     "wire": {
         "request": "nodes / zmq.asyncio echo: N",
         "ray": "nodes / Ray actor: N",
@@ -87,6 +90,8 @@ def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables = stand_ins.fashion(tmp_path) | stand_ins.dictionaries(tmp_path)
     if benchmark == "ddp":
         variables |= stand_ins.language_model(tmp_path) | stand_ins.letters(tmp_path)
+    if benchmark == "stops":
+        variables |= stand_ins.letters(tmp_path)
     variables |= {
         "VOIDPS_BENCHMARK_TINY": "1",
         "VOIDPS_BENCHMARK_RESULTS": tmp_path / "results.jsonl",

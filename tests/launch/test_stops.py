@@ -32,7 +32,8 @@ with server:
         if step == halt and in_step == "crash":
             raise RuntimeError("out of memory")
         if step == halt and in_step:
-            os.kill(os.getpid(), getattr(signal, in_step))
+            for sender in ("systemd", "a launcher"):
+                signal.raise_signal(getattr(signal, in_step))
         state["count"] += 1
         server.sync()
     server.finish()

@@ -6,6 +6,7 @@ line imports only from those under it:
     driver              the public face
     master/ | worker/   a role each: state machines, and the shell that runs them
     reader/             a copy that follows the log, as observers and workers have
+    saved/              a worker's own state on its disk
     role                what the roles' shells have in common
     log/                entries, the ledger, the algorithm and the messages
     model/              the shared model and the caller's own

@@ -80,7 +80,7 @@ class ModelParameterServer:
         self._calls: WorkerCalls | None = None
         self._nodes: contextlib.AsyncExitStack | None = None
         self._ending: dict[str, Any] | None = None
-        self._signals = StopSignals(self._on_signal)
+        self._signals = StopSignals(self._on_signal, config.stop_timeout)
         self._takes_signals = self._trains and transport is None
 
     # Joining and leaving

@@ -7,9 +7,11 @@ belong together. So it is only noted, and raised from the next call to the serve
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,7 @@ from voidps.replica.worker.calls import WorkerCalls
 logger = logging.getLogger("voidps")
 
 STOPS = (KeyboardInterrupt, SystemExit, asyncio.CancelledError)
+_ECHO_SECONDS = 1.0
 
 
 class Stopped(KeyboardInterrupt, SystemExit):
@@ -33,9 +36,12 @@ class Stopped(KeyboardInterrupt, SystemExit):
 class StopSignals:
     """`on_signal(is_first)` runs on the main thread, between any two of its instructions."""
 
-    def __init__(self, on_signal: Callable[[bool], None]) -> None:
+    def __init__(self, on_signal: Callable[[bool], None], stop_timeout: float) -> None:
         self.pending: int | None = None
         self._on_signal = on_signal
+        # One stop often comes by several ways: from systemd or a terminal, and from a launcher.
+        self._echoes = {signal.SIGINT.value: _ECHO_SECONDS, signal.SIGTERM.value: stop_timeout}
+        self._heard_at = -math.inf
         self._process = os.getpid()
         self._replaced: dict[int, Any] = {}
 
@@ -58,16 +64,19 @@ class StopSignals:
 
     def repeat(self) -> None:
         """From any thread: break into whatever the main thread is doing."""
-        if self.pending is not None:
-            signal.pthread_kill(threading.main_thread().ident or 0, self.pending)
+        if (number := self.pending) is not None:
+            self._heard_at = -math.inf
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def _handle(self, number: int, _: object) -> None:
         if os.getpid() != self._process or not self._replaced:  # as in a DataLoader's process
             signal.signal(number, self._replaced.get(number, signal.SIG_DFL))
             signal.raise_signal(number)
             return
-        is_first, self.pending = self.pending is None, number
-        self._on_signal(is_first)
+        if time.monotonic() > self._heard_at + self._echoes[number]:
+            self._heard_at = time.monotonic()
+            is_first, self.pending = self.pending is None, number
+            self._on_signal(is_first)
 
 
 async def stop_worker(
