@@ -6,12 +6,13 @@ how often the work on each sample was applied.
 
 import asyncio
 import contextlib
+import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from voidps import ModelParameterServer
+from voidps import ModelParameterServer, NodeRole, VoidParameterServer
 from voidps.replica.leases.table import DataPlan
 from voidps.testing import Cluster, MemoryNetwork
 
@@ -95,6 +96,16 @@ class LeasingJob:
         self.network.kill(f"worker-{life.rank}", reset=reset)
         life.task.cancel()
 
+    async def lose_the_master(self):
+        cluster = self.cluster
+        self.network.kill("master", reset=True)
+        await cluster.master.__aexit__(asyncio.CancelledError)
+        shutil.rmtree(cluster.config.output)
+        cluster.master = VoidParameterServer(
+            cluster.config, NodeRole.MASTER, transport=cluster.transport("master"), adopt=True
+        )
+        await cluster.master.__aenter__()
+
     async def stop(self):
         """As Ctrl-C does."""
         await self.cluster.master.interrupt()
@@ -105,10 +116,11 @@ class LeasingJob:
     async def until(self, condition):
         async with asyncio.timeout(1000):
             while not condition():
-                await asyncio.sleep(0.01)
+                await asyncio.sleep(0.05)
 
     async def reaches(self, part):
-        await self.until(lambda: len(self.counts) >= part * self.plan.total)
+        samples = part * self.plan.total
+        await self.until(lambda: sum(len(life.stepped) for life in self.lives) >= samples)
 
     async def finish(self):
         """The final model's cells."""
@@ -132,12 +144,14 @@ class LeasingJob:
     def assert_each_once(self):
         assert self.counts == Counter(range(self.plan.total))
 
-    async def _work(self, life, seconds, plan, batch_size=4, accumulates=1, leaves_after=None):
+    async def _work(
+        self, life, seconds, plan, batch_size=4, accumulates=1, leaves_after=None, size=1
+    ):
         server, pending = life.server, []
 
         async def step():
             places = [place for batch in pending for place in batch]
-            server.params["cells"][places] += 1
+            server.params["cells"][places] += size
             life.stepped += places
             pending.clear()
             await server.sync(len(places))

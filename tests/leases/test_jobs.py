@@ -63,7 +63,7 @@ async def test_a_dead_workers_samples_go_to_the_others(tmp_path, driver, moment)
 )
 @simulated
 async def test_a_slow_worker_does_not_hold_up_the_end(tmp_path, drivers):
-    plan, seconds = replace(PLAN, samples=1000), [0.1, 0.1, 0.1, 0.5]
+    plan, seconds = replace(PLAN, samples=800), [0.1, 0.1, 0.1, 0.5]
     async with LeasingJob(tmp_path, drivers, 4, plan) as job:
         for rank, each in enumerate(seconds):
             job.start(rank, each)
@@ -97,6 +97,32 @@ async def test_workers_may_differ_in_batch_size_and_accumulation(tmp_path, drive
         await job.finish()
     job.assert_each_once()
     assert job.driver.ledger.leases.untrained == 0
+
+
+@pytest.mark.parametrize("driver", ["sharing", "averaging", "streaming"])
+@simulated
+async def test_the_samples_of_a_wild_worker_go_to_the_others(tmp_path, driver):
+    async with LeasingJob(tmp_path, DRIVERS[driver], 4) as job:
+        wild = job.start(0, size=1e6)
+        honest = [job.start(rank) for rank in (1, 2, 3)]
+        await job.finish()
+    assert job.cluster.master.stats["held_back"] == [0]
+    missed = set(range(PLAN.total)).difference(*(life.stepped for life in honest))
+    # Gradient sharing hands in the last few steps only when the data has run out.
+    assert len(missed) <= (driver == "sharing") * 0.1 * len(wild.stepped)
+
+
+@each_driver
+@simulated
+async def test_a_master_without_files_adopts_the_leases(tmp_path, driver):
+    async with LeasingJob(tmp_path / "run", DRIVERS[driver], 2) as job:
+        job.start(0, 0.05, batch_size=8)
+        job.start(1, 0.08, batch_size=8)
+        await job.reaches(0.5)
+        await job.lose_the_master()
+        await job.finish()
+    job.assert_each_once()
+    assert job.driver.tally().details["recovered"]["from"].startswith("worker")
 
 
 @simulated

@@ -4,6 +4,7 @@
 - A lease is about a second of its worker's work. It shrinks towards the end, so that all run dry
   together, and grows with the number of workers, since each of them reads every lease in the log.
 - A worker that has gone keeps its samples for as long as work of its own waits for a round.
+- Samples whose work the master throws away are free again. Their worker then yields to idle ones.
 - A resumed worker may have trained samples whose work only its own saved state holds. So when a run
   is resumed, nothing new is leased until the expected ranks have made their claims.
 """
@@ -31,6 +32,7 @@ from voidps.replica.leases.table import (
     Holding,
     LeasedSpan,
     LeaseTable,
+    marked,
     places,
     size,
 )
@@ -67,6 +69,7 @@ class Lessor:
         self._patience = patience
         self._put_off: dict[str, LeaseWanted] = {}
         self._rates: dict[str, float] = {}
+        self._forfeiters: set[str] = set()
         self._has_agreed = False
 
     def request(self, worker: str, wanted: LeaseWanted, now: float) -> LeaseRefused | None:
@@ -86,6 +89,16 @@ class Lessor:
             self._grant(worker, wanted)
         return None
 
+    def forfeit(self, worker: str, first_mark: int, end_mark: int) -> None:
+        """The worker's work on these samples will never be in the model."""
+        table = self._books.leases
+        holding = table.holdings.get(worker) if table else None
+        if holding and marked(holding.leased, first_mark, end_mark):
+            before = marked(holding.leased, 0, first_mark)
+            after = marked(holding.leased, end_mark, END_OF_ORDER)
+            self._forfeiters.add(worker)
+            self._log(Granted(worker, replace(holding, leased=before + after)))
+
     def advance(self, has_work_waiting: Callable[[str], bool], now: float) -> None:
         """Do what has become possible. It follows every event."""
         if self._books.leases is None:
@@ -94,6 +107,7 @@ class Lessor:
         for worker in self._table.holdings:
             if worker not in unfinished and not has_work_waiting(worker):
                 self._rates.pop(worker, None)
+                self._forfeiters.discard(worker)
                 self._log(Recalled(worker))
         if self.deadline is not None and (now >= self.deadline or not self._expected):
             put_off, self._put_off, self._expected, self.deadline = self._put_off, {}, set(), None
@@ -108,6 +122,10 @@ class Lessor:
     def _table(self) -> LeaseTable:
         assert self._books.leases is not None
         return self._books.leases
+
+    @property
+    def _trusted(self) -> set[str]:
+        return self._books.unfinished.keys() - self._forfeiters
 
     def _agree_on(self, plan: DataPlan) -> str | None:
         """The first to ask sets the plan. The first of a resumed run may move its end."""
@@ -125,13 +143,17 @@ class Lessor:
 
     def _grant(self, worker: str, wanted: LeaseWanted) -> None:
         table = self._table
-        is_open = table.open_to(worker)
+        # One that is new, or was given up for lost, may claim what is free. Others forfeited that.
+        holding = table.holdings.get(worker)
+        claimable = places(holding.leased) if holding else table.free
         kept = [
             claim.part(*span)
             for claim in wanted.claimed
-            for span in spans.within(is_open, claim.start, claim.stop)
+            for span in spans.within(claimable, claim.start, claim.stop)
         ]
-        on_offer = spans.within(spans.without(is_open, places(kept)), 0, table.plan.total)
+        on_offer = spans.without(table.on_offer, places(kept))
+        if worker in self._forfeiters and any(map(table.is_idle, self._trusted)):
+            on_offer = ()
         added = list(_first_batches(on_offer, self._amount(wanted, on_offer), wanted))
         holding = Holding((*kept, *added), wanted.number, wanted.is_idle and not added)
         self._log(Granted(worker, holding))

@@ -274,7 +274,9 @@ class Leader:
         ledger, settings = copy.ledger, self._settings
         are_all_new = ledger.leases is not None and ledger.members.keys().isdisjoint(self._workers)
         expected = range(settings.workers if are_all_new else 0)
-        return Lessor(ledger, lambda it: sequencer.log(Leased(it)), expected, settings.patience)
+        lessor = Lessor(ledger, lambda it: sequencer.log(Leased(it)), expected, settings.patience)
+        sequencer.on_discarded = lessor.forfeit
+        return lessor
 
     def _reconcile(self, term: _Term) -> None:
         ledger, log = term.copy.ledger, term.sequencer.log

@@ -45,6 +45,8 @@ class Sequencer:
         self._is_guarded = history is not None
         self.is_closed = copy.ledger.is_ended
         """After the closing entry the model no longer changes."""
+        self.on_discarded: Callable[[str, int, int], None] = lambda *_: None
+        """Is told of a worker, and between which of its lease marks its work is thrown away."""
         self._copy = copy
         self._algorithm = algorithm
         self._on_logged = on_logged
@@ -87,6 +89,8 @@ class Sequencer:
         progress, worker = submission.progress, submission.progress.worker
         if self.is_repeat(worker, progress.sequence):
             return
+        if not counts:
+            self._discard(progress)
         if not counts and worker not in self._held:
             # Its worker sees that nothing stands for it, and takes it out of its own weights.
             self.log(Publication(self._copy.ledger.pack([progress]), None, {}))
@@ -104,7 +108,15 @@ class Sequencer:
             self._held_buffers.add(self._copy.shared.layout, submission.buffers)
             self._send_receipt(worker)
         else:
+            self._discard(progress)
             self._out.append(([worker], Dropped(progress.sequence, None)))
+
+    def _discard(self, progress: Counts) -> None:
+        worker = progress.worker
+        last = (
+            self._held[worker][-1][0] if self.holds(worker) else self._copy.ledger.members[worker]
+        )
+        self.on_discarded(worker, last.lease_mark, progress.lease_mark)
 
     def holds(self, worker: str) -> bool:
         return worker in self._held
