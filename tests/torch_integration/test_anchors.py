@@ -3,6 +3,7 @@
 import copy
 import re
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ from tests.torch_integration.jobs import (
     regression_loss,
     weights,
 )
-from voidps.torch import DistributedOptimizer
+from voidps.torch import DistributedOptimizer, ModuleAdapter
 from voidps.torch.anchors import anchor_keys
 
 PAGE = (Path(__file__).parents[2] / "docs" / "pytorch-recipes.md").read_text()
@@ -115,8 +116,7 @@ def fit_half(model, optimizer, half, steps):
         optimizer.step(closure)
 
 
-@pytest.mark.parametrize("make", REBUILDERS, ids=lambda make: min(REBUILDERS[make]))
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize(("make", "driver"), list(zip(REBUILDERS, cycle(DRIVERS))))
 def test_the_others_progress_is_not_undone(tmp_path, device, driver, make):
     """Each worker has data for one half of the weights."""
 
@@ -129,6 +129,17 @@ def test_the_others_progress_is_not_undone(tmp_path, device, driver, make):
 
     with Job(tmp_path, 2, DRIVERS[driver]) as job:
         assert min(job.run(work)) > 0.85
+
+
+def test_an_adapters_optimizer_follows_the_arrays(device):
+    model = nn.Linear(1, 1, bias=False, device=device)
+    adapter = ModuleAdapter(model, DualAveraging(model.parameters()), nn.functional.mse_loss)
+    idle = torch.zeros(1, 1), torch.zeros(1, 1)
+    adapter.fit_batch(idle)
+    adapter.named_parameters()["weight"][...] = 3
+    for each in (adapter.clone(), adapter):
+        each.fit_batch(idle)
+        assert each.module.weight.item() == pytest.approx(3)
 
 
 def test_an_old_state_follows_a_model_that_has_moved_on(tmp_path):

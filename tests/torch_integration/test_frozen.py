@@ -127,6 +127,26 @@ def test_the_shared_model_is_lent_to_the_module(tmp_path, device, driver, dtype)
             assert_same(weights(model), own | load_file(job.saved))
 
 
+def test_a_call_that_breaks_into_the_block_finds_the_workers_own_weights(tmp_path, device):
+    """A signal does that, to save the worker's state."""
+    model = adapted().to(device)
+    drivers = {"averaging": {"frequency": 100}}
+    with Job(tmp_path, 1, drivers) as job, wrap(model, job.config()) as optimizer:
+        train(model, optimizer, 2)
+        own = weights(model)
+        with optimizer.shared_model():
+            optimizer.server.finish()
+        torch.testing.assert_close(own | load_file(job.saved), own)
+
+
+def test_the_shared_model_has_statistics_from_early_on(tmp_path):
+    model = nn.Sequential(nn.BatchNorm1d(4), network())
+    with Job(tmp_path, 1, DRIVERS["sharing"]) as job, wrap(model, job.config()) as optimizer:
+        train(model, optimizer, 30)
+        with optimizer.shared_model():
+            assert model[0].num_batches_tracked >= 8
+
+
 def test_alone_the_shared_model_is_the_modules_own():
     model = adapted()
     optimizer = wrap(model, None)

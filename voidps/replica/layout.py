@@ -86,6 +86,8 @@ class Layout:
 
     @classmethod
     def of(cls, params: Mapping[str, Array], buffers: Collection[str] = ()) -> "Layout":
+        """`buffers` may map each name to its group, which is empty for a statistic."""
+        groups = buffers if isinstance(buffers, Mapping) else {}
         _check_params(params, buffers)
         names_by_memory: dict[object, list[str]] = {}
         for name, array in sorted(params.items()):
@@ -96,7 +98,8 @@ class Layout:
         for name, *aliases in names_by_memory.values():
             dtype = params[name].dtype.name
             is_buffer = dtype in _WHOLE_TYPES or any(n in buffers for n in (name, *aliases))
-            tensors.append(TensorSpec(name, params[name].shape, dtype, is_buffer, tuple(aliases)))
+            shape, group = params[name].shape, str(groups.get(name) or "")
+            tensors.append(TensorSpec(name, shape, dtype, is_buffer, tuple(aliases), group))
         return cls(tuple(tensors))
 
     @cached_property

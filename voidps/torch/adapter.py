@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from voidps.errors import ConfigurationError
 from voidps.replica import Array
+from voidps.torch.anchors import Anchors
 from voidps.torch.gradients import first_non_finite, parameters_of
 from voidps.torch.tensors import ModuleArrays, as_tensor, require_kinds
 
@@ -31,6 +32,8 @@ class ModuleAdapter:
         self._original: ModuleAdapter | None = None
         if not self._arrays.parameter_names().keys() >= set(parameters_of(optimizer)):
             raise ConfigurationError("the optimizer trains tensors that the module does not hold")
+        self._anchors = Anchors(optimizer, self._arrays.tensors())
+        self._anchors.mark()
 
     def named_parameters(self) -> Mapping[str, Array]:
         self._arrays.pull(only_written=True)
@@ -48,6 +51,7 @@ class ModuleAdapter:
     def clone(self) -> Self:
         """The module and its optimizer are copied together, so the copies belong together."""
         self._reconcile()
+        self._anchors.catch_up()
         clone = type(self)(*copy.deepcopy((self.module, self.optimizer)), self.loss)
         clone._original = self
         return clone
@@ -99,7 +103,9 @@ class ModuleAdapter:
             message = "a gradient is NaN or infinite, so this batch was skipped"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
             return None
+        self._anchors.catch_up()
         self.optimizer.step()
+        self._anchors.mark()
         return loss.item()
 
     def _on_device(self, value: Any) -> Any:

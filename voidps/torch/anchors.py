@@ -34,7 +34,7 @@ class Anchors:
         self._keys = anchor_keys(optimizer)
         self._hooks = []
         if self._keys:
-            self._hooks.append(optimizer.register_load_state_dict_post_hook(self._catch_up))
+            self._hooks.append(optimizer.register_load_state_dict_post_hook(self.catch_up))
         if _OFFSET in self._keys:
             self._hooks.append(optimizer.register_step_pre_hook(self._take_offsets_off))
             self._hooks.append(optimizer.register_step_post_hook(self._put_offsets_on))
@@ -42,17 +42,21 @@ class Anchors:
     @contextmanager
     def following(self) -> Iterator[None]:
         """The anchors move as far as the weights do in this block."""
+        self.mark()
+        try:
+            yield
+        finally:
+            self.catch_up()
+
+    def mark(self) -> None:
+        """The anchors belong to the weights as they are now."""
         for weights, state in self._anchored():
             if _WEIGHTS in state:
                 state[_WEIGHTS].copy_(weights)
             else:
                 state[_WEIGHTS] = weights.clone()
-        try:
-            yield
-        finally:
-            self._catch_up()
 
-    def _catch_up(self, *_: object) -> None:
+    def catch_up(self, *_: object) -> None:
         """Move the anchors from the weights that they belong to, to the present ones."""
         for weights, state in self._anchored():
             if (before := state.get(_WEIGHTS)) is not None:

@@ -68,13 +68,12 @@ class ModuleSync:
         """A peer's optimizer state for the parameters that this optimizer does not hold yet."""
         self._finished = self._closed = self._is_checked = self._shows_shared = False
         self.admit(parameters_of(optimizer))
-        places = self._arrays.places.values()
         with ExitStack() as on_failure:
             self._claim_place()
             on_failure.callback(self._give_up_place)
-            self._anchors = Anchors(optimizer, {e.tensor for p in places for e in p.with_ties})
+            self._anchors = Anchors(optimizer, self._arrays.tensors())
             on_failure.callback(self._anchors.close)
-            self._loads = Loads(module, places)
+            self._loads = Loads(module, self._arrays.places.values())
             on_failure.callback(self._loads.close)
             self.server = ModelParameterServer(
                 config, self._local, resume=resume, transport=transport
@@ -108,7 +107,7 @@ class ModuleSync:
             yield
             return
         shared = self.server.snapshot()
-        with ExitStack() as restore:
+        with self._local.loan as restore:
             for name, place in self._arrays.places.items():
                 restore.callback(place.write, place.read())
                 place.write(as_tensor(shared.pop(name)))

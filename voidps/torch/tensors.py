@@ -128,7 +128,7 @@ class ModuleArrays:
         self.params: dict[str, Array] = {}
         self.off_host: dict[str, Tensor] = {}
         """The tensors that have a staging buffer, as `look` last found them."""
-        self.buffers = [name for name, place in self.places.items() if not place.is_parameter]
+        self.buffers = _buffer_groups(self.places.values())
         self._frozen = {n: s for n, s in self._slots.items() if s.place.is_parameter}
         self.trainable: list[str] = []
         """It only grows: a layer that is frozen again may still have progress to hand in."""
@@ -141,15 +141,9 @@ class ModuleArrays:
                 names.setdefault(each.tensor, each.name)
         return names
 
-    def buffer_groups(self) -> dict[str, str]:
-        """For each buffer that is no known statistic, the first such buffer of its layer."""
-        firsts: dict[nn.Module, str] = {}
-        places = (self.places[name] for name in self.buffers)
-        return {
-            place.name: firsts.setdefault(place.owner, place.name)
-            for place in places
-            if place.attribute not in _STATISTICS
-        }
+    def tensors(self) -> set[Tensor]:
+        """Those that are shared."""
+        return {each.tensor for place in self.places.values() for each in place.with_ties}
 
     def require_unchanged(self) -> None:
         """Raise if the module has changed in a way that the job could not follow."""
@@ -193,3 +187,13 @@ class ModuleArrays:
         """For tensors that have been written through `.data`."""
         for name in names:
             self._slots[name].staged_version = None
+
+
+def _buffer_groups(places: Iterable[TensorPlace]) -> dict[str, str]:
+    """A layer's buffers are a group, named after the first. Known statistics are in none."""
+    firsts: dict[nn.Module, str] = {}
+    return {
+        p.name: "" if p.attribute in _STATISTICS else firsts.setdefault(p.owner, p.name)
+        for p in places
+        if not p.is_parameter
+    }

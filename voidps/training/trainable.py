@@ -42,7 +42,8 @@ def require_trainable(model: object) -> None:
 
 
 def buffer_names(model: TrainableModel) -> Collection[str]:
-    return tuple(model.buffer_names()) if hasattr(model, "buffer_names") else ()
+    names = model.buffer_names() if hasattr(model, "buffer_names") else ()
+    return names if isinstance(names, Mapping) else tuple(names)
 
 
 def replicate(model: TrainableModel) -> TrainableModel:

@@ -157,7 +157,7 @@ class ParameterServerTrainer:
         self, thread: ThreadPoolExecutor, finish: bool, transport: Transport | None
     ) -> None:
         model = self.replicated_model
-        # The first worker's model becomes the job's.
+        # Any worker's model may become the job's.
         await _complete(thread, self._reload)
         params = dict(model.named_parameters())
         async with ModelParameterServer(

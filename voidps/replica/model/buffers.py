@@ -15,7 +15,10 @@ from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
 
 STEPS_BETWEEN_EXCHANGES = 100
-"""For drivers whose updates are partial. A complete update always takes the buffers along."""
+"""For drivers whose updates are partial. A complete update always takes the buffers along.
+
+The first pauses double up to it, or the shared model would long keep its initial statistics.
+"""
 
 
 def changed(local: LocalModel, shared: SharedModel) -> Arrays:

@@ -206,7 +206,8 @@ class Worker:
 
     def _buffers_to_give(self, update: Update | None, occasion: Occasion) -> Arrays:
         work = self.work
-        is_due = work.steps - self._buffers_given_at >= buffers.STEPS_BETWEEN_EXCHANGES
+        pause = min(self._buffers_given_at, buffers.STEPS_BETWEEN_EXCHANGES)
+        is_due = work.steps - self._buffers_given_at >= pause
         if self.changes.is_reset_due:
             return {}
         if occasion is Occasion.LEAVE or (update is not None and (update.is_complete or is_due)):

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from voidps.compression import BlockQuantiser, Span
-from voidps.replica import Array, Codec, Layout, LocalModel, Weights, dense
+from voidps.replica import Array, Codec, LocalModel, Weights, dense
 from voidps.torch.device.weights import DeviceWeights
 from voidps.torch.tensors import ModuleArrays
 
@@ -23,14 +23,13 @@ class ModuleModel(LocalModel):
 
     def __init__(self, arrays: ModuleArrays) -> None:
         super().__init__(arrays.params, arrays.buffers)
-        groups = arrays.buffer_groups()
-        self.layout = Layout(
-            tuple(replace(spec, group=groups.get(spec.name, "")) for spec in self.layout.tensors),
-            tuple(sorted(arrays.left_out.checksums.items())),
-        )
+        constants = tuple(sorted(arrays.left_out.checksums.items()))
+        self.layout = replace(self.layout, constants=constants)
         self.on_device = DeviceWeights(self.layout)
         self.is_on_host = True
         """Whether this call finds all weights on the host."""
+        self.loan = ExitStack()
+        """While the module holds other weights, closing it gives the module its own back."""
         self._arrays = arrays
         self._buffer_checksums: dict[str, str] = {}
         self._lazy = _LazyWeights(self)
@@ -54,6 +53,7 @@ class ModuleModel(LocalModel):
             self.on_device.look_at(self._arrays.off_host)
 
     def pull(self) -> None:
+        self.loan.close()  # a signal saves the worker's state wherever the script is
         away = self.on_device.tensors
         self.is_on_host = not away
         if buffers := [name for name in self._arrays.off_host if name not in away]:
