@@ -113,10 +113,10 @@ def master(args):
         params = {"w": np.zeros(size, np.float32)}
         async with ModelParameterServer(config.replace(rank=rank), params) as server:
             for _ in range(3):
-                params["w"] += rank
+                params["w"] += 1 + rank
                 await server.sync()
             await server.finish()
-        assert (params["w"] == 3 * (config.workers - 1) / 2).all()
+        assert (params["w"] == 3 * (config.workers + 1) / 2).all()
 
     async def crowd(config):
         await asyncio.gather(*(worker(config, rank) for rank in range(config.workers)))

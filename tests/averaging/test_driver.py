@@ -328,3 +328,13 @@ async def test_steps_after_a_cancelled_sync_are_handed_in_too():
     async with averaging_job(2, frequency=1) as job:
         final = await job.run(impatient, adding(4, 1, seconds=5))
     assert final["w"].tolist() == [(2 + 6 + 4) / 2] * 3
+
+
+@simulated
+async def test_a_worker_that_is_held_back_after_the_others_have_finished_is_not_left_waiting():
+    def model():
+        return {"w": np.zeros(20_000, np.float32)}
+
+    async with asyncio.timeout(200), averaging_job(3, frequency=1, round_timeout=5) as job:
+        scripts = adding(1, 2), adding(1, 2), adding(1000, 1, seconds=30)
+        assert ((await job.run(*scripts, params=model))["w"] == 2).all()

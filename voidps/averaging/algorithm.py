@@ -198,7 +198,9 @@ class Averaging(Algorithm):
 
     def publish(self, shared: SharedModel, ledger: Ledger, now: float, last: bool) -> Update | None:
         number, training = open_round(shared), ledger.training
-        if not (last or self._rounds.is_due(training, now)):
+        # A worker that was held back in the middle of its upload still waits for what was taken.
+        is_stranded = not training and any(member.is_held_back for member in ledger.live)
+        if not (last or is_stranded or self._rounds.is_due(training, now)):
             return None
         if (total := self.clipboard.unpin(_ON_CLIPBOARD, number)) is None:
             return None
