@@ -24,7 +24,7 @@ from voidps.node.protocol import Captured, CheckpointWanted, Pause, Paused, Proc
 from voidps.node.requests.tasks import Tasks
 from voidps.node.storage import restoring
 from voidps.node.storage.arrays import Array
-from voidps.node.storage.checkpoint_files import STORAGE, CheckpointFiles
+from voidps.node.storage.checkpoint_files import STORAGE, CheckpointFiles, node_name
 from voidps.node.storage.restoring import Restored
 from voidps.node.storage.room import Room, disk_fault
 from voidps.node.storage.tensor_file import TensorWriter
@@ -54,7 +54,7 @@ class SavedState:
             return None
         me = self._identity.me
         shard = me.rank if me.role is NodeRole.SHARD else None
-        return CheckpointFiles(self._config.output, self._identity.run, shard)
+        return CheckpointFiles(self._config.output, self._identity.run, node_name(shard))
 
     async def sound_numbers(self) -> list[int]:
         offload, files = self._background.offload, self.files

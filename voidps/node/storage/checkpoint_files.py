@@ -49,15 +49,15 @@ class Checkpoint:
 class CheckpointFiles:
     """The files of one node in one run. All methods block."""
 
-    def __init__(self, output: Path, run: str, shard: int | None, node: str = "master") -> None:
-        """Without a `shard`, those of `node`."""
-        self.is_masters = shard is None
+    def __init__(self, output: Path, run: str, node: str) -> None:
+        self.is_masters = node == node_name(None)
         self._output, self._root, self._run = output, output / "checkpoints", run
-        self._node = node if shard is None else f"shard-{shard}"
+        self._node = node
 
     def of_holders(self, shards: int) -> list["CheckpointFiles"]:
         """Those with the tables, in a job of so many shards."""
-        return [CheckpointFiles(self._output, self._run, i) for i in range(shards) or [None]]
+        names = map(node_name, range(shards) or [None])
+        return [CheckpointFiles(self._output, self._run, name) for name in names]
 
     @staticmethod
     def latest_run(output: Path) -> str | None:
@@ -136,6 +136,10 @@ class CheckpointFiles:
 
     def _path(self, number: int) -> Path:
         return self.folder(number) / f"{self._node}.safetensors"
+
+
+def node_name(shard: int | None) -> str:
+    return "master" if shard is None else f"shard-{shard}"
 
 
 def _open(path: Path) -> Checkpoint:

@@ -37,7 +37,7 @@ class StateFiles:
 
     def __init__(self, output: Path, run: str, rank: int) -> None:
         self.folder = output / WORKERS / str(rank)
-        self._files = CheckpointFiles(self.folder, run, None, "worker")
+        self._files = CheckpointFiles(self.folder, run, "worker")
 
     def newest_first(self) -> Iterator[SavedMoment]:
         """Those that are sound."""

@@ -34,7 +34,7 @@ class Saver:
         self._newest: SavedMoment | None = None
         self._on_disk = (0, 0)
         """The steps and submissions of this process at the last moment that was saved."""
-        self._has_started = False
+        self._has_started = self._is_failing = False
         self._answer: tuple[str, SaveDone] | None = None
         self._committing: asyncio.Task[None] | None = None
 
@@ -118,7 +118,7 @@ class Saver:
         try:
             if commit is not None:
                 await self._context.offload(commit)
-                self._on_disk = moment
+                self._on_disk, self._is_failing = moment, False
         except OSError as error:
             self._warn(error)
         self._send(answer)
@@ -133,5 +133,8 @@ class Saver:
 
     def _warn(self, error: Exception) -> None:
         self.failures += 1
+        if self._is_failing:  # a master that waits for room asks again every few seconds
+            return
+        self._is_failing = True
         rank, output = self._worker.work.rank, self._context.configuration.output
         logger.warning("worker %d could not save its own state in %s: %s", rank, output, error)
