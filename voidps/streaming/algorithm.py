@@ -183,9 +183,10 @@ class Streaming(Algorithm):
     def still_held(self, worker: str) -> int:
         return self._rounds.still_held(worker)
 
-    def limit_rate(self, bytes_a_second: float | None) -> None:
+    def limit_rate(self, for_joiners: float, for_slow_links: float) -> None:
         if self._pace is not None:
-            self._pace.rate_for_joiners = bytes_a_second
+            self._pace.rate_for_joiners = for_joiners
+            self._pace.rate_for_slow_links = for_slow_links
 
     def deadline(self) -> float | None:
         return self._rounds.deadline if self._pace else None

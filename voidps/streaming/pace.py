@@ -83,7 +83,7 @@ class Pace:
     def __init__(self, options: StreamingOptions, fragments: Fragments, plan: Plan) -> None:
         self.not_before = -math.inf
         """The next round may not close earlier, or it would exceed a rate."""
-        self.rate_for_joiners: float | None = None
+        self.rate_for_joiners = self.rate_for_slow_links = math.inf
         self._options = options
         self._fragments = fragments
         self._search = WidthSearch(plan.width, _narrowest(options, fragments), fragments.widest)
@@ -103,7 +103,7 @@ class Pace:
         efforts, count, length = [p.effort for p in parts], self._fragments.count, len(closed.slots)
         steps, lateness = median(e.steps for e in efforts), median(e.lateness for e in efforts)
         lap = median(part.effort.steps * count / part.stretch.length for part in parts)
-        if self.rate_for_joiners is None:
+        if self.rate_for_joiners == math.inf:
             self._usual_laps.append(lap)
             self._search.observe(lap / 2 + fmean(effort.lateness for effort in efforts), steps)
         self._step_seconds.append(median(e.training_seconds / max(e.steps, 1) for e in efforts))
@@ -126,11 +126,10 @@ class Pace:
         """How long a round of this size has to last, and why."""
         nbytes = payload_bytes * _PACKET_OVERHEAD + _MESSAGE_BYTES
         bounds = [(nbytes / (self._options.max_rate or math.inf), Limit.MAX_RATE)]
-        if self.rate_for_joiners is not None:
-            usual = median(self._usual_laps or [0])
-            lap = max(_MOST_SLOWING_FOR_A_JOINER * usual, LONGEST_LAP_FOR_A_LINK)
-            longest = lap * plan.step_seconds * slots / self._fragments.count
-            bounds.append((min(nbytes / max(self.rate_for_joiners, 1), longest), Limit.LINK))
+        joiners_lap = _MOST_SLOWING_FOR_A_JOINER * median(self._usual_laps or [0])
+        for rate, lap in (self.rate_for_joiners, joiners_lap), (self.rate_for_slow_links, 0):
+            steps = max(lap, LONGEST_LAP_FOR_A_LINK) * slots / self._fragments.count
+            bounds.append((min(nbytes / max(rate, 1), steps * plan.step_seconds), Limit.LINK))
         return max(bounds)
 
     def _interval(

@@ -170,8 +170,11 @@ class Algorithm(ABC):
         """How many of a worker's latest held updates the last publication did not stand for."""
         return 0
 
-    def limit_rate(self, bytes_a_second: float | None) -> None:  # noqa: B027
-        """A joiner would soon have the model if the log grew no faster. None ends the request."""
+    def limit_rate(self, for_joiners: float, for_slow_links: float) -> None:  # noqa: B027
+        """Two requests to let the log grow by at most so many bytes a second, or infinity.
+
+        With the first, joiners soon have the model. With the second, every worker's link keeps up.
+        """
 
     def deadline(self) -> float | None:
         """When `publish` wants to be asked, should nothing else happen."""

@@ -9,6 +9,7 @@
 """
 
 import itertools
+import math
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -34,8 +35,7 @@ from voidps.replica.log.transfer import cut_part, forms_of
 from voidps.replica.master.feed import Feed, Snapshot
 from voidps.replica.master.flow import LEAST_WINDOW_BYTES, Flow
 
-_SLOW_SECONDS = 2.0
-"""A link that has been busy for so long is not just taking a burst."""
+_MOST_SECONDS_BETWEEN_STATE_PARTS = 2.0
 _POLL_SECONDS = 0.005, 0.25
 _LOGS_SHARE_OF_A_JOINERS_LINK = 0.1
 
@@ -55,8 +55,10 @@ class Feeds:
         for entry in history:
             self.log.append(entry, entry_size(entry))
         self.deadline: float | None = None
-        self.rate_for_joiners: float | None = None
+        self.rate_for_joiners = math.inf
         """The bytes a second of log beside which those who fetch the model soon have it."""
+        self.rate_for_slow_links = math.inf
+        """Those with which every worker keeps up, leaving aside the ones found to be too slow."""
         self._copy = copy
         self._last_term_ended = copy.position
         self._snapshot_bytes = sum(array.nbytes for array in copy.arrays().values())
@@ -113,7 +115,7 @@ class Feeds:
         """Whether the last large entry has yet to reach some worker, other than a few slow ones."""
         workers = {name: reader for name, reader in self._readers.items() if reader.trains}
         full = [r for name, r in workers.items() if self._queued(name) > self._budget]
-        return 2 * len(full) > len(workers) or any(not _is_slow(reader) for reader in full)
+        return 2 * len(full) > len(workers) or any(not reader.flow.is_slow for reader in full)
 
     def serve(self, name: str, request: PartWanted | Taken) -> None:
         reader = self._readers[name]
@@ -136,22 +138,20 @@ class Feeds:
     def pump(self, now: float) -> dict[str, TooSlow]:
         """End an event: send what each reader has room for. Gives those found to be too slow."""
         self._send_entries()
-        self.deadline, verdicts, rates = None, {}, []
+        self.deadline, verdicts = None, {}
+        self.rate_for_joiners = self.rate_for_slow_links = math.inf
         self._interrupted = {n: s for n, s in self._interrupted.items() if self._leads_on(s.index)}
         for name, reader in self._readers.items():
             if reader.needs_snapshot and reader.unfolded_bytes < self._budget:
                 self._offer_snapshot(name, reader, now)
             flow, has_all = reader.flow, reader.last_sent == self.log.last_index
             flow.look(self._queued_bytes(name), now, has_all=has_all)
-            if not flow.is_behind and reader.state_part_at + _SLOW_SECONDS <= now:
-                reader.is_catching_up = False
-                continue
+            reader.is_catching_up &= flow.is_behind
             if reader.last_sent is None and (verdict := flow.judge()):
                 self._out.append(([name], verdict))
                 verdicts[name] = verdict
-            is_joining = reader.is_catching_up or now < reader.state_part_at + _SLOW_SECONDS
-            if is_joining and flow.verdict is None:
-                rates.append(flow.rate * _LOGS_SHARE_OF_A_JOINERS_LINK)
+            if flow.verdict is None:
+                self._ask_for_rate(reader, now)
             # Nothing tells us when a link has room again.
             if (
                 reader.last_sent is not None
@@ -160,10 +160,16 @@ class Feeds:
             ):
                 shortest, longest = _POLL_SECONDS
                 self._wake_at(now + min(max(flow.busy_seconds / 4, shortest), longest))
-        self.rate_for_joiners = min(rates, default=None)
         is_needed = self._interrupted or any(map(self._needs_long_log, self._readers.values()))
         self.log.budget = max(self._budget, self._snapshot_bytes if is_needed else 0)
         return verdicts
+
+    def _ask_for_rate(self, reader: Feed, now: float) -> None:
+        if reader.is_catching_up or now < reader.state_part_at + _MOST_SECONDS_BETWEEN_STATE_PARTS:
+            rate = reader.flow.rate * _LOGS_SHARE_OF_A_JOINERS_LINK
+            self.rate_for_joiners = min(self.rate_for_joiners, rate)
+        elif reader.trains:
+            self.rate_for_slow_links = min(self.rate_for_slow_links, reader.flow.bearable_rate)
 
     # Snapshots
 
@@ -233,7 +239,7 @@ class Feeds:
                 reader.sent(index, size := ENTRY_OVERHEAD if _author(entry) == name else size)
                 reader.flow.give(size - ENTRY_OVERHEAD)
                 recipients.setdefault(index, (entry, []))[1].append(name)
-            is_outrun = _is_slow(reader) and not self._leads_on(reader.last_sent)
+            is_outrun = reader.flow.is_slow and not self._leads_on(reader.last_sent)
             if is_outrun or self.log.is_behind(name):
                 reader.last_sent = None
                 self.log.remove_consumer(name)
@@ -256,10 +262,6 @@ class Feeds:
 
     def _wake_at(self, when: float) -> None:
         self.deadline = when if self.deadline is None else min(self.deadline, when)
-
-
-def _is_slow(reader: Feed) -> bool:
-    return reader.flow.busy_seconds >= _SLOW_SECONDS
 
 
 def _author(entry: Entry) -> str | None:

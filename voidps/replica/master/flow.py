@@ -4,6 +4,7 @@ What is queued on a link cannot be taken back, and all else waits behind it. So 
 what it has lately carried in a few seconds, and the rest stays in the log.
 """
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ LEAST_WINDOW_BYTES = 512 << 10
 _MOST_UNCONFIRMED_BYTES = 256 << 10
 _WINDOW_SECONDS = 2.0
 _SECONDS_BETWEEN_SAMPLES = 0.25
+_SHARE_TO_CATCH_UP, _SHARE_TO_KEEP_UP = 0.6, 0.85
+_SECONDS_TO_FORGET = 30.0
 
 
 @dataclass
@@ -47,6 +50,9 @@ class Flow:
         self._samples: deque[tuple[float, int]] = deque()
         self._looked_at = 0.0
         self._race: _Race | None = None
+        self._is_overloaded = False
+        self._proven_rate, self._proven_at = math.inf, 0.0
+        """What the link carried when it was last overloaded, and when that ended."""
 
     @property
     def window(self) -> int:
@@ -61,6 +67,19 @@ class Flow:
         return (self._delivered - delivered) / max(
             self._looked_at - since, _SECONDS_BETWEEN_SAMPLES
         )
+
+    @property
+    def bearable_rate(self) -> float:
+        """How fast the log may grow for this link. It rises by itself, in case the link has too."""
+        if self._is_overloaded:
+            return _SHARE_TO_CATCH_UP * self.rate
+        age = (self._looked_at - self._proven_at) / _SECONDS_TO_FORGET
+        return (_SHARE_TO_KEEP_UP + age**3) * self._proven_rate
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether it has been busy for longer than a burst takes."""
+        return self.busy_seconds >= _WINDOW_SECONDS
 
     @property
     def is_behind(self) -> bool:
@@ -87,9 +106,13 @@ class Flow:
         self._delivered += gain
         self._given, self.unqueued = self._given + self.unqueued, 0
         if has_all and self._queued <= self._unconfirmed:
+            if self._is_overloaded and self._race and self._race.seconds:
+                self._proven_rate, self._proven_at = self._race.delivered / self._race.seconds, now
             self._race = self.verdict = None
-        elif self._race is None:
-            self._race = _Race(self._patience)
+            self._is_overloaded = False
+        else:
+            self._race = self._race or _Race(self._patience)
+            self._is_overloaded |= self.is_slow and not has_all
         if not self._samples or now >= self._samples[-1][0] + _SECONDS_BETWEEN_SAMPLES:
             self._samples.append((now, self._delivered))
         while len(self._samples) > 1 and self._samples[1][0] <= now - _WINDOW_SECONDS:

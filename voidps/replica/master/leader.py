@@ -199,7 +199,7 @@ class Leader:
         term.lessor.advance(lambda name: bool(self._buffered) or term.sequencer.holds(name), now)
         for name, verdict in term.feeds.pump(now).items():
             logger.warning("the link to %s cannot keep up: %s", self._workers[name].peer, verdict)
-        self._algorithm.limit_rate(term.feeds.rate_for_joiners)
+        self._algorithm.limit_rate(term.feeds.rate_for_joiners, term.feeds.rate_for_slow_links)
         deadlines = [term.sequencer.guard.deadline, term.feeds.deadline, term.lessor.deadline]
         if not term.sequencer.is_closed:
             deadlines.append(self._algorithm.deadline())
