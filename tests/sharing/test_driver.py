@@ -12,7 +12,13 @@ from voidps.compression.threshold.space import SEGMENT
 from voidps.errors import ConfigurationError, NonFiniteUpdateError, ProtocolError
 from voidps.replica import Ledger, LocalModel, Member, Occasion, Verdict
 from voidps.sharing import SilentTrainingDriver, SilentUpdatesMessage
-from voidps.sharing.messages import DenseUpdate, LeaverResidual, MeanResidual, ResidualPart
+from voidps.sharing.messages import (
+    DenseUpdate,
+    LeaverResidual,
+    MeanResidual,
+    ResidualPart,
+    RoundedValues,
+)
 
 
 class Worker(SimpleNamespace):
@@ -223,6 +229,9 @@ TEN = np.ones(10, np.float32)
         ResidualPart(0, {"c": TEN}),
         ResidualPart(0, {"b": TEN.astype(np.float64)}),
         ResidualPart(0, {"b": TEN * np.inf}),
+        ResidualPart(0, {"b": RoundedValues(10, np.zeros(5, np.uint8))}),
+        ResidualPart(0, {"b": RoundedValues(10**15, np.zeros(12, np.uint8))}),
+        ResidualPart(0, {"b": RoundedValues(10, np.full(12, 255, np.uint8))}),
         MeanResidual({"b": TEN}),
     ],
 )

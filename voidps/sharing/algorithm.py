@@ -33,6 +33,7 @@ from voidps.sharing.messages import (
 )
 from voidps.sharing.options import SharingOptions
 from voidps.sharing.residuals import ResidualSum, check_part
+from voidps.sharing.rounding import for_sending, values_of
 from voidps.sharing.step_function import StepFunction
 
 _MAX_UNSHARED_STEPS = 4
@@ -69,8 +70,11 @@ class GradientSharing(Algorithm):
         if isinstance(update, SilentUpdatesMessage):
             codec = self._codec or ThresholdCodec(_layout_of(weights))
             codec.add(update.payload, weights, factor)
-        elif isinstance(update, DenseUpdate | MeanResidual):
+        elif isinstance(update, DenseUpdate):
             dense.add(weights, update.changes, factor)
+        elif isinstance(update, MeanResidual):
+            for name, change in update.changes.items():
+                dense.add(weights, {name: values_of(change)}, factor)
 
     def fold(
         self, update: Update, shared: SharedModel, local: Mapping[str, Array] | None, workers: int
@@ -122,7 +126,10 @@ class GradientSharing(Algorithm):
         parts = codec.residuals(work.local.weights, work.shared.weights, sent)
         # An empty part counts only from one whose progress has gone out as quanta.
         steps, has_sent = steps_behind_residual(work), self._has_sent
-        return (ResidualPart(n, part, steps if part or has_sent else 0) for n, part in parts)
+        return (
+            ResidualPart(n, for_sending(part, codec.layout), steps if part or has_sent else 0)
+            for n, part in parts
+        )
 
     # On the master
 
@@ -150,7 +157,7 @@ class GradientSharing(Algorithm):
             return UpdateSize(self._codec_of(layout).largest_quantum(update.payload))
         assert isinstance(update, DenseUpdate | ResidualPart)
         steps = update.steps if isinstance(update, LeaverResidual | ResidualPart) else 1
-        return UpdateSize(dense.root_mean_square(update.changes.values()), steps)
+        return UpdateSize(dense.root_mean_square(map(values_of, update.changes.values())), steps)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         if isinstance(update, LeaverResidual):

@@ -1,11 +1,12 @@
 """What gradient sharing sends."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from voidps.replica import Arrays, Update
+from voidps.replica import Array, Arrays, Update
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,19 @@ class LeaverResidual(DenseUpdate):
 
 
 @dataclass(frozen=True)
+class RoundedValues:
+    """So many float32 values, at 8 bits each."""
+
+    size: int
+    payload: NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
 class ResidualPart(Update):
     """A finished worker's residual in one segment. Pieces that are all zero are left out."""
 
     segment: int
-    changes: Arrays
+    changes: Mapping[str, Array | RoundedValues]
     steps: int = 1
     """The work behind it, which is 0 from a worker that has never moved."""
 
@@ -50,4 +59,4 @@ class ResidualPart(Update):
 class MeanResidual(Update):
     """The weighted mean of the finished workers' residuals, which only the master may log."""
 
-    changes: Arrays
+    changes: Mapping[str, Array | RoundedValues]

@@ -10,6 +10,7 @@ from voidps import ProtocolError
 from voidps.compression import ThresholdCodec
 from voidps.replica import Arrays, dense
 from voidps.sharing.messages import MeanResidual, ResidualPart
+from voidps.sharing.rounding import for_sending, values_of
 
 
 def check_part(part: ResidualPart, codec: ThresholdCodec) -> None:
@@ -20,9 +21,10 @@ def check_part(part: ResidualPart, codec: ThresholdCodec) -> None:
     lengths = {
         name: place.stop - place.start for name, place in codec.segments[part.segment].items()
     }
-    for name, change in part.changes.items():
-        fits = change.shape == (lengths.get(name),)
-        if not fits or change.dtype != codec.layout.weights[name].flat_dtype:
+    for name, sent in part.changes.items():
+        change = values_of(sent) if sent.size == lengths.get(name) else None
+        spec = codec.layout.weights.get(name)
+        if change is None or spec is None or change.ndim != 1 or change.dtype != spec.flat_dtype:
             raise ProtocolError(f"a residual's {name!r} does not fit the job's model")
         if not dense.is_finite(change):
             raise ProtocolError(f"a residual's {name!r} holds NaN or infinity")
@@ -46,14 +48,15 @@ class ResidualSum:
         for name in part.changes.keys() - self._sums.keys():
             spec = self._codec.layout.weights[name]
             self._sums[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
-        dense.add(self._places(part.segment), part.changes, part.steps / self._unit)
+        changes = {name: values_of(change) for name, change in part.changes.items()}
+        dense.add(self._places(part.segment), changes, part.steps / self._unit)
 
     def mean(self, leavers_steps: float) -> MeanResidual | None:
         """It leaves a share for what leavers have already given. This sum is spent afterwards."""
         for segment, steps in self._steps.items():
             for values in self._places(segment).values():
                 values /= (steps + leavers_steps) / self._unit
-        return MeanResidual(self._sums) if self._sums else None
+        return MeanResidual(for_sending(self._sums, self._codec.layout)) if self._sums else None
 
     def _places(self, segment: int) -> Arrays:
         places = self._codec.segments[segment]
