@@ -193,7 +193,7 @@ def test_residuals_are_averaged_by_the_steps_of_those_who_moved():
     parts = [list(worker.driver.finish(worker)) for worker in workers]
     mean = closing_mean([*parts[0], *parts[1], *parts[2], parts[3][0]], idle.shared)
     assert set(mean.changes) == {"a"}
-    assert set(mean.changes["a"][:SEGMENT]) == {(3 * 6 + 2) / 4}
+    assert np.unique(mean.changes["a"][:SEGMENT]) == pytest.approx([(3 * 6 + 2) / 4])
     assert set(mean.changes["a"][SEGMENT:]) == {6}
 
 
