@@ -107,3 +107,17 @@ async def test_when_all_died_the_run_goes_on_from_its_checkpoint(tmp_path):
         await cluster.restart_master()
         async with pair(cluster):
             assert cluster.master.stats["recovered"]["from"] == "the checkpoint"
+
+
+def test_it_serves_over_real_sockets(tmp_path):
+    async def story():
+        settings = {"drivers": {"gradient_sharing": {}}, "workers": 2, "output": tmp_path}
+        async with Cluster(sockets=True, **settings) as cluster, pair(cluster) as both:
+            while not list(tmp_path.glob("checkpoints/*/master.xxh3")):
+                await asyncio.gather(*(train(server, 1) for server in both))
+            await asyncio.gather(*(train(server, 2) for server in both))
+            _, source = await restart_and_finish(cluster, both)
+            assert max(server.stats["bytes_received"] for server in both) < 1.5 * MODEL_BYTES
+        assert source == "the journal"
+
+    asyncio.run(story())
