@@ -69,6 +69,29 @@ async def test_a_snapshot_goes_on_after_the_link_was_down_for_long(pause):
 
 
 @simulated
+async def test_an_optimizers_state_goes_on_too_and_from_the_same_donor():
+    async with Cluster(drivers=EXACT, workers=2) as cluster:
+        first, second, joiner = (cluster.model_server(zeros(), rank) for rank in range(3))
+        for donor in (first, second):
+            donor.set_updater_state_provider(lambda: {"m": np.full(MB, now())})
+        taken = []
+        joiner.add_updater_params_subscriber(taken.append)
+        cluster.network.throttle("worker-2", down=MB)
+        async with together(first, second), training(first, 2):
+            await asyncio.sleep(3)
+            joining = asyncio.create_task(joiner.launch())
+            await asyncio.sleep(7)
+            cluster.network.partition("worker-2")
+            async with training(second, 0.5):
+                await asyncio.sleep(30)
+                cluster.network.heal()
+                await joining
+            assert joiner.stats["bytes_received"] < 9.5 * MB, "from zero it would be 14"
+            await joiner.shutdown()
+    assert np.unique(taken[0]["m"]) == pytest.approx([4], abs=0.1)
+
+
+@simulated
 async def test_a_joiner_catches_up_though_its_snapshot_outlasts_the_budget(caplog):
     async with Cluster(drivers=EXACT, buffer_bytes=MB) as cluster:
         async with worker(cluster, 0, model(1, 4)) as busy:

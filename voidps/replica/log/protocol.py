@@ -248,7 +248,8 @@ class SaveDone(VoidMessage):
 
 @dataclass(frozen=True)
 class StateWanted(VoidMessage):
-    pass
+    donor: str = ""
+    """The worker from whom the joiner has a part of it already."""
 
 
 @dataclass(frozen=True)

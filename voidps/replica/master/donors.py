@@ -15,14 +15,18 @@ class Donors:
         self._out = out
         self._donors: dict[str, str] = {}
 
-    def find(self, joiner: str, ledger: Ledger, workers: Mapping[str, LinkedWorker]) -> None:
+    def find(
+        self, joiner: str, ledger: Ledger, workers: Mapping[str, LinkedWorker], preferred: str = ""
+    ) -> None:
         able = [
             member
             for member in ledger.live
             if member.steps and member.worker != joiner
             if workers[member.worker].greeting.offers_state
         ]
-        if donor := max(able, key=lambda member: member.steps, default=None):
+        if donor := max(
+            able, key=lambda each: (each.worker == preferred, each.steps), default=None
+        ):
             self._donors[joiner] = donor.worker
             self._out.append(([donor.worker], Forwarded(joiner, StateWanted())))
         else:

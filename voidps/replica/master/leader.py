@@ -157,8 +157,8 @@ class Leader:
                 self._turns.end(name, now)
             case protocol.FinalChecksum(checksum):
                 self._compare(worker, checksum)
-            case protocol.StateWanted():
-                self._donors.find(name, term.copy.ledger, self._workers)
+            case protocol.StateWanted(donor):
+                self._donors.find(name, term.copy.ledger, self._workers, donor)
             case Forwarded(recipient, inner):
                 self._donors.forward(name, message)
                 if isinstance(inner, protocol.Part):

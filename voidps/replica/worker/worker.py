@@ -127,7 +127,7 @@ class Worker:
         self.reader.absorb(self.changes)
         self._follow_leases()
         self._uplink.flush()
-        self.states.serve(self.work.ledger)
+        self.states.serve(self.work.ledger, self.work.steps)
         refusal, self.changes.refusal = self.changes.refusal, None
         if refusal is not None:
             raise refusal
