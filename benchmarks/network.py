@@ -3,7 +3,7 @@
 import ctypes
 import os
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -34,8 +34,11 @@ class Host:
 
 
 @contextmanager
-def hosts(count: int, link: str) -> Iterator[list[Host]]:
-    """`link` is "loopback", "unshaped", or a rate for tc such as "100mbit"."""
+def hosts(count: int, link: str, others: Mapping[int, str] | None = None) -> Iterator[list[Host]]:
+    """`link` is "loopback", "unshaped", or a rate for tc such as "100mbit".
+
+    `others` gives some of the hosts, by index, another.
+    """
     if link == "loopback" or (TINY and not has_namespaces()):
         yield [Host()] * count
         return
@@ -52,8 +55,8 @@ def hosts(count: int, link: str) -> Iterator[list[Host]]:
             _run(f"ip -n {name} address add {host.ip}/24 dev eth0")
             _run(f"ip -n {name} link set eth0 up")
             _run(f"ip -n {name} link set lo up")
-            if link != "unshaped":
-                shape = f"root tbf rate {link} burst 64kb latency 100ms"
+            if (rate := (others or {}).get(index, link)) != "unshaped":
+                shape = f"root tbf rate {rate} burst 64kb latency 100ms"
                 _run(f"tc -n {switch} qdisc add dev {port} {shape}")
                 _run(f"tc -n {name} qdisc add dev eth0 {shape}")
             made.append(host)

@@ -54,6 +54,10 @@ PRINTS = {
         "start": "has made a step: N s warm, N s cold",
         "ray": "a step: N ms local, N ms on Ray",
     },
+    "links": {
+        "slow-worker": "| streaming | N | N | N | N |",
+        "large-model": "the finish moves N of the model up and N down",
+    },
     "memory": {
         "threshold": "worker N M (N M joining), master N M",
         "exact": "sync() N ms, N ns a parameter",
