@@ -3,7 +3,7 @@
     pip install ".[torch]" transformers
     voidps run configs/torch_language_model.yaml --set "args=[/path/to/book.txt]"
 
-Every worker reads the same file and trains on its own share. The last twentieth is held out.
+Every worker reads the file, and the job shares its passages out. The last twentieth is held out.
 """
 
 import argparse
@@ -12,14 +12,14 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from voidps.torch import DistributedOptimizer
+from voidps.torch import DistributedOptimizer, ElasticLoader
 
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", type=Path, help="a file in UTF-8")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a name or a folder")
-    parser.add_argument("--steps", type=int, default=100, help="for each worker")
+    parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--batch-size", type=int, default=2)
     parser.add_argument("--length", type=int, default=64, help="tokens in a passage")
     parser.add_argument("--rate", type=float, default=5e-5)
@@ -42,12 +42,6 @@ def read_passages(path, tokenizer, length):
     return passages[:-held_out], passages[-held_out:]
 
 
-def batch_at(step, rank, workers, passages, size):
-    """It follows from the step alone, so a restarted worker reads on where it was."""
-    first = (step * workers + rank % workers) * size
-    return passages[torch.arange(first, first + size) % len(passages)]
-
-
 @torch.no_grad()
 def mean_loss(model, passages):
     model.eval()
@@ -59,25 +53,24 @@ def main():
     options = parse_options()
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     passages, held_out = read_passages(options.text, tokenizer, options.length)
-    passages = passages[torch.randperm(len(passages), generator=torch.Generator().manual_seed(0))]
     model = AutoModelForCausalLM.from_pretrained(options.model).to(options.device).train()
     plain = torch.optim.AdamW(model.parameters(), lr=options.rate, fused=True)
 
     with DistributedOptimizer(plain, model) as optimizer:
-        server, workers = optimizer.server, optimizer.config.workers
-        scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.02, options.steps)
-        done, _ = server.start_position
-        optimizer.fast_forward(scheduler)
-        for step in range(done, options.steps):
-            batch = batch_at(step, server.rank, workers, passages, options.batch_size)
-            batch = batch.to(model.device)
+        server = optimizer.server
+        # Workers may come and go, and the run may be resumed: the loader keeps the job's place.
+        loader = ElasticLoader(
+            passages, optimizer, options.batch_size, epochs=options.epochs, shuffle=True
+        )
+        for batch in loader:
+            tokens = batch.to(model.device)
+            optimizer.param_groups[0]["lr"] = options.rate * (1 - 0.98 * loader.progress)
             optimizer.zero_grad()
-            loss = model(batch, labels=batch).loss
+            loss = model(tokens, labels=tokens).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-            optimizer.step(samples=len(batch))
-            scheduler.step()
-            server.report(loss=loss.item(), progress=(step + 1) / options.steps)
+            optimizer.step(samples=len(tokens))
+            server.report(loss=loss.item(), progress=loader.progress)
         optimizer.finish()
 
     if server.rank == 0:

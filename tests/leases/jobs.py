@@ -69,7 +69,8 @@ async def leased_batches(life, plan, batch_size):
 
 class LeasingJob:
     def __init__(self, folder, drivers=EXACT, workers=3, plan=PLAN, network=None, **settings):
-        self.network = network or MemoryNetwork(0, 0.002)
+        # The seed gives the nodes their ids, which a resumed run's must not repeat.
+        self.network = network or MemoryNetwork(int("resume" in settings), 0.002)
         self.cluster = Cluster(
             network=self.network, output=folder, drivers=drivers, workers=workers, **settings
         )
@@ -145,7 +146,7 @@ class LeasingJob:
         assert self.counts == Counter(range(self.plan.total))
 
     async def _work(
-        self, life, seconds, plan, batch_size=4, accumulates=1, leaves_after=None, size=1
+        self, life, seconds, plan, batch_size=8, accumulates=1, leaves_after=None, size=1
     ):
         server, pending = life.server, []
 

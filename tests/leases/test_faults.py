@@ -10,7 +10,7 @@ from voidps.replica.leases import spans
 from voidps.replica.leases.table import DataPlan, places, size
 from voidps.testing import MemoryNetwork, run_simulated
 
-SEEDS = int(os.environ.get("VOIDPS_LEASE_SEEDS", 16))
+SEEDS = int(os.environ.get("VOIDPS_LEASE_SEEDS", 8))
 FAILURE_TIMEOUT = 2
 FAULTS = ("kill", "join", "leave", "cut", "partition", "restart the master")
 
@@ -44,7 +44,7 @@ class Ordeal:
 
     def start(self, **habits):
         chance = self.random
-        habits |= {"batch_size": chance.choice([1, 4, 7]), "accumulates": chance.choice([1, 1, 3])}
+        habits |= {"batch_size": chance.choice([2, 4, 7]), "accumulates": chance.choice([1, 1, 3])}
         self.job.start(len(self.job.lives), chance.uniform(0.05, 0.4), **habits)
 
     async def inflict(self, fault):

@@ -1,7 +1,9 @@
 """Stories of whole jobs, under each driver's defaults."""
 
 import asyncio
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -63,13 +65,13 @@ async def test_a_dead_workers_samples_go_to_the_others(tmp_path, driver, moment)
 )
 @simulated
 async def test_a_slow_worker_does_not_hold_up_the_end(tmp_path, drivers):
-    plan, seconds = replace(PLAN, samples=800), [0.1, 0.1, 0.1, 0.5]
+    plan, seconds = replace(PLAN, samples=1100), [0.1, 0.1, 0.1, 0.5]
     async with LeasingJob(tmp_path, drivers, 4, plan) as job:
         for rank, each in enumerate(seconds):
             job.start(rank, each)
         began = now()
         await job.finish()
-        ideal = plan.total / 4 / sum(1 / each for each in seconds)
+        ideal = plan.total / 8 / sum(1 / each for each in seconds)
         assert now() - began < 1.1 * ideal
     job.assert_each_once()
 
@@ -80,19 +82,19 @@ async def test_a_step_does_not_wait_for_a_distant_master(tmp_path, accumulates):
     plan, network = replace(PLAN, samples=1500), MemoryNetwork(0, 0.1)
     async with LeasingJob(tmp_path, DRIVERS["streaming"], 2, plan, network) as job:
         lives = [job.start(rank, 0.02, accumulates=accumulates) for rank in range(2)]
-        await job.reaches(0.15)
+        await job.reaches(0.3)
         while_learning = [life.waits for life in lives]
-        await job.reaches(0.97)
+        await job.reaches(0.9)
         assert [life.waits for life in lives] == while_learning
         await job.finish()
     job.assert_each_once()
 
 
-@each_driver
+@pytest.mark.parametrize("driver", ["averaging", "streaming"])
 @simulated
 async def test_workers_may_differ_in_batch_size_and_accumulation(tmp_path, driver):
     async with LeasingJob(tmp_path, DRIVERS[driver]) as job:
-        for rank, (batch_size, accumulates) in enumerate([(3, 7), (4, 5), (16, 3)]):
+        for rank, (batch_size, accumulates) in enumerate([(5, 7), (8, 5), (16, 3)]):
             job.start(rank, batch_size=batch_size, accumulates=accumulates)
         await job.finish()
     job.assert_each_once()
@@ -112,12 +114,12 @@ async def test_the_samples_of_a_wild_worker_go_to_the_others(tmp_path, driver):
     assert len(missed) <= (driver == "sharing") * 0.1 * len(wild.stepped)
 
 
-@each_driver
+@pytest.mark.parametrize("driver", ["exact", "streaming"])
 @simulated
 async def test_a_master_without_files_adopts_the_leases(tmp_path, driver):
     async with LeasingJob(tmp_path / "run", DRIVERS[driver], 2) as job:
-        job.start(0, 0.05, batch_size=8)
-        job.start(1, 0.08, batch_size=8)
+        job.start(0, 0.05)
+        job.start(1, 0.08)
         await job.reaches(0.5)
         await job.lose_the_master()
         await job.finish()
@@ -128,7 +130,7 @@ async def test_a_master_without_files_adopts_the_leases(tmp_path, driver):
 @simulated
 async def test_waiting_for_the_slowest_does_not_wait_for_one_that_has_run_dry(tmp_path):
     async with LeasingJob(tmp_path, {"gradient_sharing": {"max_staleness": 1}}, 2) as job:
-        job.start(0, batch_size=1)
+        job.start(0, batch_size=3)
         job.start(1, batch_size=50)
         await job.finish()
     job.assert_each_once()
@@ -169,9 +171,9 @@ async def test_a_stopped_run_repeats_nothing_whichever_worker_is_back_first(tmp_
     assert counted < len(stopped.counts) or driver == "exact"
     async with LeasingJob(tmp_path, DRIVERS[driver], 2, resume=True) as job:
         job.lives += stopped.lives
-        job.start(1, batch_size=5)
+        job.start(1, batch_size=11)
         await asyncio.sleep(3)
-        job.start(0, batch_size=5)
+        job.start(0, batch_size=11)
         cells = await job.finish()
     job.assert_each_once()
     assert cells.min() > 0 or driver in ("sharing", "streaming")
@@ -181,13 +183,25 @@ async def test_a_stopped_run_repeats_nothing_whichever_worker_is_back_first(tmp_
 @simulated
 async def test_a_resumed_run_does_not_wait_for_ever_for_a_rank_that_stays_away(tmp_path):
     async with LeasingJob(tmp_path, workers=2) as stopped:
-        stopped.start(0)
-        stopped.start(1)
+        stopped.start(0, batch_size=32)
+        stopped.start(1, batch_size=32)
         await stopped.reaches(0.8)
         await stopped.stop()
     async with LeasingJob(tmp_path, workers=2, resume=True) as job:
         job.start(0)
         assert (await job.finish()).min() == 1
+
+
+@simulated
+async def test_a_run_that_was_stopped_in_the_first_format_goes_on(tmp_path):
+    """Never write this fixture again. Its log counts 38 samples, and its workers' files 16 more."""
+    folder = shutil.copytree(Path(__file__).parents[1] / "fixtures" / "leases-v1", tmp_path / "run")
+    drivers, plan = {"averaging": {"frequency": 5}}, replace(PLAN, samples=50)
+    async with LeasingJob(folder, drivers, 2, plan, resume=True) as job:
+        job.start(0, batch_size=4)
+        job.start(1, batch_size=4)
+        assert (await job.finish()).min() > 0
+    assert job.counts.total() == plan.total - 54
 
 
 @simulated

@@ -1,13 +1,15 @@
 import itertools
+import re
 import threading
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, IterableDataset, SequentialSampler, TensorDataset
 
-from tests.torch_integration.jobs import PATIENCE, Job
+from tests.torch_integration.jobs import PATIENCE, Job, network, regression_loss
 from voidps import ConfigurationError, HandshakeError, JobFinishedError
 from voidps.torch import DistributedOptimizer, ElasticLoader
 
@@ -219,3 +221,12 @@ def test_a_job_has_one_loader_on_which_all_agree(tmp_path):
             loader = ElasticLoader(range(SAMPLES), second, shuffle=True)
         with pytest.raises(JobFinishedError):
             next(iter(loader))
+
+
+def test_the_manuals_loop_trains():
+    page = (Path(__file__).parents[2] / "docs" / "data.md").read_text()
+    inputs = torch.randn(3000, 4, generator=torch.Generator().manual_seed(0))
+    dataset, model = TensorDataset(inputs, inputs[:, :1] - inputs[:, 1:2]), network()
+    names = {"torch": torch, "model": model, "dataset": dataset, "loss_function": nn.MSELoss()}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert regression_loss(model, 99) < 0.1 * regression_loss(network(), 99)

@@ -9,6 +9,7 @@ line imports only from those under it:
     saved/              a worker's own state on its disk
     role                what the roles' shells have in common
     log/                entries, the ledger, the algorithm and the messages
+    leases/             which worker trains on which samples
     model/              the shared model and the caller's own
     dense, layout       arithmetic on flat arrays; their names, shapes and types
 """

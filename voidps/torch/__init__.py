@@ -1,6 +1,7 @@
 """PyTorch on voidps. This package needs the extra `torch`.
 
-`sync` ties a module to a job, and `optimizer` is its face. It imports `blocking` and below.
+`sync` ties a module to a job, and `optimizer` is its face. `data/` shares a data set out.
+It imports `blocking` and below.
 """
 
 from voidps.torch.adapter import ModuleAdapter
