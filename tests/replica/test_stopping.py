@@ -27,7 +27,8 @@ FIXTURE = Path(__file__).parents[1] / "fixtures" / "worker-state-v1"
 class Script:
     """One life of one worker."""
 
-    def __init__(self, cluster, rank=0, steps=10**6, *, size=SIZE, pause_at=None):
+    def __init__(self, cluster, rank=0, steps=10**6, *, size=SIZE, pause_at=None, by=1):
+        self.by = by
         self.params = {"w": np.zeros(size, np.float32), "seen": np.array(0)}
         self.state = {"count": np.array(0)}
         self.server = cluster.model_server(self.params, rank)
@@ -43,8 +44,9 @@ class Script:
             self.start = self.step, int(self.state["count"]), self.params["w"].copy()
             while self.step < steps:
                 await asyncio.sleep(10**6 if self.step == pause_at else 0.01)
-                for array in (*self.params.values(), self.state["count"]):
-                    array += 1
+                self.params["w"] += self.by
+                self.params["seen"] += 1
+                self.state["count"] += 1
                 self.step += 1
                 await server.sync(samples=3)
             await server.finish()
@@ -174,17 +176,17 @@ async def test_a_finished_worker_that_is_stopped_still_hands_in(drivers, tmp_pat
     for folder, lives in (("unbroken", 1), ("stopped", 2)):
         for life in range(lives):
             async with job(tmp_path / folder, drivers, life, workers=2) as cluster:
-                worker, idler = Script(cluster, 0, steps=15), Script(cluster, 1, pause_at=0)
-                await worker.reach(15)
-                await asyncio.sleep(1)
-                if life + 1 < lives:
+                is_stopped = life + 1 < lives
+                worker = Script(cluster, 0, steps=15)
+                other = Script(cluster, 1, steps=15, pause_at=8 if is_stopped else None, by=3)
+                if is_stopped:
+                    await worker.reach(15)
+                    await asyncio.sleep(1)
                     await cluster.master.interrupt()
-                    await worker.stop()
-                await idler.stop()
-                await asyncio.wait([worker.task])
-        finals.append(worker.params["w"])
-    assert finals[0].mean() > 7
-    assert finals[1].mean() == pytest.approx(finals[0].mean(), rel=0.02)
+                    await asyncio.gather(worker.stop(), other.stop())
+                await asyncio.wait([worker.task, other.task])
+        finals.append(worker.params["w"].mean())
+    assert finals == pytest.approx([30, 30], rel=0.25 if "streaming" in drivers else 0.05)
 
 
 @each_driver

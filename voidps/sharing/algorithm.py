@@ -193,7 +193,7 @@ class GradientSharing(Algorithm):
         return self.step_function.scale(workers)
 
     def _interval(self, work: Work) -> int:
-        return self.options.interval_at(work.steps, len(work.ledger.live))
+        return self.options.interval_at(work.steps + work.restored_steps, len(work.ledger.live))
 
     def _quantise(self, work: Work) -> SilentUpdatesMessage | None:
         if self.accumulator is None or self.accumulator.local is not work.local:
@@ -206,7 +206,8 @@ class GradientSharing(Algorithm):
         update = self.accumulator.encode(
             work.shared.weights,
             _quanta_sent(work),
-            density=self.options.density_at(work.steps) * min(work.unshared_steps, interval),
+            density=self.options.density_at(work.steps + work.restored_steps)
+            * min(work.unshared_steps, interval),
             threshold=self.options.threshold,
         )
         if update is None:

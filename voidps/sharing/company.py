@@ -32,16 +32,19 @@ class Company:
 
 
 def steps_behind_residual(work: Work) -> int:
-    """A rank's earlier processes count for at most as much again: their residual may be lost."""
-    gone = (m for m in work.ledger.members.values() if m.rank == work.rank and not m.is_live)
-    return max(work.steps + min(sum(member.steps for member in gone), work.steps), 1)
+    """Earlier processes whose residual was not restored count for at most as much again."""
+    own = work.steps + work.restored_steps
+    return max(own + min(max(_earlier_steps(work, work.rank) - work.restored_steps, 0), own), 1)
 
 
 def share_of_leaver(work: Work) -> float:
     """This worker's part of what the live workers have done."""
-    total = own = max(work.steps, 1)
+    total = own = max(work.steps + work.restored_steps, 1)
     for member in _others(work):
-        steps = _shared_steps(member)
+        # After a stop of the whole job, the others have their residuals back too.
+        steps = _shared_steps(member) + bool(work.restored_steps) * _earlier_steps(
+            work, member.rank
+        )
         may_be_level = not member.is_finished and steps <= own <= steps + LONGEST_INTERVAL
         total += own if may_be_level else steps
     return own / total
@@ -49,6 +52,10 @@ def share_of_leaver(work: Work) -> float:
 
 def _others(work: Work) -> list[Member]:
     return [member for member in work.ledger.live if member.rank != work.rank]
+
+
+def _earlier_steps(work: Work, rank: int) -> int:
+    return sum(m.steps for m in work.ledger.members.values() if m.rank == rank and not m.is_live)
 
 
 def _shared_steps(member: Member) -> int:

@@ -48,6 +48,8 @@ class Work(Protocol):
     rank: int
     steps: int
     """Syncs by this process, the present one included."""
+    restored_steps: int
+    """Further syncs, by earlier processes of this rank whose unsent progress this one took up."""
     samples: int
     """Samples reported by this rank, across restarts."""
     unshared_steps: int

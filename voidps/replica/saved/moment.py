@@ -39,6 +39,7 @@ class Moment:
     unshared_seconds: float
     unlogged: Spans = ()
     """The leased samples that have been stepped on, and that a log which it fits may not count."""
+    restored_steps: int = 0
     format_version: int = 1
 
     def fits(self, taken: Counts) -> bool:

@@ -58,7 +58,9 @@ class OwnState:
         position = (work.steps, work.iteration, work.epoch, work.samples)
         unshared = (work.unshared_steps, work.unshared_samples, work.unshared_seconds)
         unlogged, sequence = work.tenant.unlogged(self._pinned_leases), self._worker.sequence
-        return Moment(work.worker, base, sequence, *position, *unshared, unlogged), arrays
+        return Moment(
+            work.worker, base, sequence, *position, *unshared, unlogged, work.restored_steps
+        ), arrays
 
     def restore(self, saved: SavedMoment, standing: Standing) -> None:
         """From a moment that fits. `local` has to be the shared model."""
@@ -74,6 +76,7 @@ class OwnState:
             add_packed(saved.read(prefix), work.local.weights)
         for name, value in saved.read("buffers").items():
             np.copyto(work.local.buffers[name], value)
+        work.restored_steps = moment.restored_steps + moment.steps - steps
         work.unshared_steps = max(steps, moment.unshared_steps)
         work.unshared_samples = max(samples, moment.unshared_samples)
         work.unshared_seconds = moment.unshared_seconds

@@ -17,7 +17,7 @@ class WorkSoFar:
         self.local = changes.local
         self.worker = worker
         self.rank = 0
-        self.steps = self.samples = 0
+        self.steps = self.restored_steps = self.samples = 0
         self.iteration = self.epoch = 0
         self.unshared_steps = self.unshared_samples = 0
         self.unshared_seconds = 0.0
