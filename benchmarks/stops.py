@@ -1,6 +1,6 @@
 """Letters under each driver: uninterrupted, stopped 10 times, and with all killed 3 times.
 
-Nodes are real processes that get real signals, in the order in which `voidps run` sends them. They
+Nodes are real processes that get real signals, such as `voidps run` sends them on Ctrl-C. They
 are forked, so that PyTorch is imported once instead of for each worker and each start.
 """
 
@@ -97,11 +97,8 @@ def work(config, seed, data, trail):
 
 
 def ctrl_c(master, workers):
-    for processes in ([master], workers):
-        for process in processes:
-            process.terminate()
-        for process in processes:
-            process.join()
+    for process in (master, *workers):
+        process.terminate()
 
 
 def power_cut(master, workers):

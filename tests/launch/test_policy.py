@@ -177,6 +177,16 @@ def test_workers_that_had_joined_get_their_time_to_save_once_the_master_has_stop
     assert policy.deadline is None
 
 
+def test_scripts_that_train_are_asked_to_stop_with_the_master_and_only_once():
+    policy = RestartPolicy(VoidConfiguration(workers=2, script="train.py"), holds_port=True)
+    policy.begin()
+    policy.workers_seen({1: NodeState.TRAINING}, 0)
+    assert deeds(policy.interrupt(0)) == [Stop(MASTER, Urgency.ASK), Stop(SECOND, Urgency.ASK)]
+    policy.exited(MASTER, Exit(130, outcome=Outcome.INTERRUPTED), 1)
+    assert policy.deadline_passed() == [Stop(FIRST, Urgency.INSIST)]
+    assert Stop(SECOND, Urgency.INSIST) in policy.deadline_passed()
+
+
 def test_an_interrupt_before_the_master_listens_starts_nobody():
     policy = RestartPolicy(VoidConfiguration())
     policy.begin()

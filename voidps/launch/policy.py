@@ -6,7 +6,8 @@
 - A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
 - A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
   script that fails after `finish()` would be restarted into a job that is over.
-- On an interrupt the master stops first. Its workers then get `stop_timeout` to save their state.
+- On an interrupt, scripts that train are asked to stop with the master, or they would drift apart
+  while it writes. Once it has ended they get `stop_timeout` more to save their state.
 - A node that was misconfigured is not retried, and no node more than `max_restarts` times.
 """
 
@@ -82,7 +83,9 @@ class RestartPolicy:
         self._crashed: dict[NodeName, Exit] = {}  # workers that wait for the master's word
         self._last_training: dict[NodeName, float] = {}
         self._spared: set[NodeName] = set()  # scripts that may evaluate for as long as they like
-        self._saving: set[NodeName] = set()  # workers that are yet to be asked to stop
+        self._has_script = config.script is not None
+        self._asked: set[NodeName] = set()  # scripts that were asked to stop with the master
+        self._saving: set[NodeName] = set()  # workers that are due their `stop_timeout`
         self._notices: list[Notice] = []  # what a restarted master has to hear again
         self._ending: JobEnding | None = None
         self.restarts: Counter[NodeName] = Counter()
@@ -168,7 +171,9 @@ class RestartPolicy:
             return [*self._stop_all(Urgency.INSIST)]
         self.deadline = now + CHECKPOINT_SECONDS
         said = Say(f"interrupted: {self._last_act}; interrupt again to stop at once")
-        return [said, Stop(MASTER, Urgency.ASK)]
+        scripts = list(self._last_training) if self._has_script else []
+        self._asked = set(scripts)
+        return [said, *(Stop(node, Urgency.ASK) for node in (MASTER, *scripts))]
 
     def master_lacks_room(self, now: float) -> list[Action]:
         """To give up on an interrupted master's checkpoint would lose work. The user may."""
@@ -183,7 +188,7 @@ class RestartPolicy:
         return [
             Stop(node, Urgency.ASK if node in saving else Urgency.INSIST)
             for node in nodes
-            if node not in self._spared
+            if node not in self._spared | (saving & self._asked)
         ]
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
@@ -215,7 +220,8 @@ class RestartPolicy:
         elif self._ending.outcome is Outcome.FAILED:
             self._spared = {node for node, state in states.items() if state is NodeState.FINISHED}
         else:
-            self._saving = {node for node, state in states.items() if state is not NodeState.LOST}
+            linked = {node for node, state in states.items() if state is not NodeState.LOST}
+            self._saving = linked | self._asked
         # The workers of an interrupted master do not end: they would wait for it to come back.
         is_interrupted = self._ending.outcome is Outcome.INTERRUPTED
         self.deadline = now + (0 if is_interrupted else FAREWELL_SECONDS)
