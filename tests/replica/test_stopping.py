@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tests.disks import full_disk
-from tests.replica.jobs import EXACT
+from tests.replica.jobs import EXACT, add_ones
 from tests.simulated import simulated
 from voidps import ConfigurationError
 from voidps.testing import Cluster, MemoryNetwork
@@ -237,6 +237,26 @@ async def test_a_full_disk_fails_nothing_and_holds_no_checkpoint_back(tmp_path, 
     assert (summary["outcome"], summary["checkpoints_failed"]) == ("finished", 0)
     assert "worker 0 could not save its own state" in caplog.text
     assert not [path for path in (tmp_path / "workers").rglob("*") if path.is_file()]
+
+
+@simulated
+async def test_a_stop_on_a_full_disk_waits_with_the_master_for_room(tmp_path):
+    async with job(tmp_path, DRIVERS["averaging"]) as cluster:
+        server = cluster.model_server({"w": np.zeros(SIZE, np.float32), "seen": np.array(0)})
+        await server.launch()
+        await add_ones(server, 7)
+        with full_disk(tmp_path) as refused:
+            stopping = [asyncio.create_task(cluster.master.interrupt())]
+            await asyncio.sleep(0.01)
+            stopping.append(asyncio.create_task(server.__aexit__(KeyboardInterrupt, None, None)))
+            await asyncio.sleep(100)
+        assert any("worker" in path.name for path in refused)
+        await stopping[0]
+    await stopping[1]
+    async with job(tmp_path, DRIVERS["averaging"], 1) as cluster:
+        script = await Script(cluster).reach(0)
+        await script.stop()
+    assert script.start[0] == script.start[2].min() == script.start[2].max() == 7
 
 
 @simulated

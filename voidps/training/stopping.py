@@ -97,13 +97,17 @@ async def stop_worker(
     wants_to = may_hand_in and hosted_master is None and (rank >= config.workers or not is_saved)
     if not wants_to or calls.is_finishing or not calls.is_whole:
         return False
+    # An interrupted master takes nothing, but stays until it has room, perhaps on the same disk.
+    patience = None if config.output and not is_saved else config.stop_timeout / 2
     try:
-        async with asyncio.timeout(config.stop_timeout / 2):
-            return await calls.leave(waits_for_master=False)
+        async with asyncio.timeout(patience):
+            if await calls.leave(waits_for_master=False):
+                return True
     except (TimeoutError, VoidError) as error:
         cause = str(error) or "it took more than half of `stop_timeout`"
         logger.warning("worker %d could not hand in its progress: %s", rank, cause)
-        return False
+    await calls.stop()
+    return False
 
 
 def _is_default(handler: object) -> bool:
