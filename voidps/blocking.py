@@ -176,6 +176,9 @@ class ModelParameterServer:
     def set_updater_state_provider(self, provider: StateProvider) -> None:
         self._server.set_updater_state_provider(provider)
 
+    def keep_state(self, name: str, provider: StateProvider) -> Arrays | None:
+        return self._server.keep_state(name, provider)
+
     @property
     def is_initialized(self) -> bool:
         return self._server.is_initialized

@@ -1,5 +1,6 @@
 """A stop and a resume leave no trace in a module's training."""
 
+import numpy as np
 import pytest
 import torch
 from torch import optim
@@ -17,6 +18,7 @@ def test_the_weights_the_state_and_the_position_come_back_together(drivers, tmp_
 
     def interrupted():
         with DistributedOptimizer(adam, model, config) as optimizer:
+            optimizer.server.keep_state("random", lambda: {"seed": np.array(11)})
             train(model, optimizer, 7)
             raise KeyboardInterrupt
 
@@ -24,6 +26,7 @@ def test_the_weights_the_state_and_the_position_come_back_together(drivers, tmp_
         interrupted()
     with DistributedOptimizer(optim.Adam(fresh.parameters()), fresh, config, resume=True) as again:
         assert again.server.start_position == (7, 0)
+        assert again.server.keep_state("random", dict) == {"seed": 11}
         assert_same(again.state_dict()["state"], adam.state_dict()["state"])
         # Streaming's last round may have been logged or not, and differs from its part by a bit.
         tolerance = 0.02 if "streaming" in drivers else 1e-6

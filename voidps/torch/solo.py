@@ -56,6 +56,9 @@ class SingleProcess:
     def sync(self, samples: int = 1, iteration: int | None = None, epoch: int = 0) -> None:
         self.total_steps += 1
 
+    def keep_state(self, name: str, provider: object) -> None:
+        """Alone, nothing is saved."""
+
     def report(self, **figures: float) -> None:
         logger.debug("step %d: %s", self.total_steps, figures)
 
