@@ -52,6 +52,13 @@ async def test_a_wild_worker_is_named_and_spoils_nothing(drivers, honest, second
 
 @every_driver
 @simulated
+async def test_a_wild_guest_is_held_back_however_late_it_comes(drivers):
+    error, summary = await job(drivers, {}, {}, WILD | {"after": 2, "steps": 40}, guests=1)
+    assert error < 0.2 and summary["held_back"] == [2]
+
+
+@every_driver
+@simulated
 async def test_without_the_guard_it_spoils_the_model(drivers):
     error, summary = await job(drivers, {}, {}, WILD, guard=False)
     assert error > 0.5 and summary["held_back"] == []

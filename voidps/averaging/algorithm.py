@@ -170,7 +170,7 @@ class Averaging(Algorithm):
             raise ProtocolError("a contribution's weight, steps or seconds are out of range")
         self._segments_of(layout).check(update)
 
-    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+    def size_of(self, update: Update, layout: Layout, steps: int) -> UpdateSize | None:
         assert isinstance(update, Contribution)
         return UpdateSize(dense.root_mean_square(update.changes.values()), update.steps)
 

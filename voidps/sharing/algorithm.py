@@ -1,5 +1,6 @@
 """The arithmetic of gradient sharing."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import cast
@@ -148,16 +149,18 @@ class GradientSharing(Algorithm):
         else:
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
 
-    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+    def size_of(self, update: Update, layout: Layout, steps: int) -> UpdateSize | None:
         if self._is_lossless and self.step_function is StepFunction.SUM:
             return None
         if isinstance(update, SilentUpdatesMessage):
             if self.options.threshold is not None:
                 return None  # all quanta are then alike, whatever is behind them
-            return UpdateSize(self._codec_of(layout).largest_quantum(update.payload))
+            # Quanta grow with the residual, as a random walk does, until each element has a turn.
+            walked = math.sqrt(min(steps + 1, 1 / self.options.density))
+            return UpdateSize(self._codec_of(layout).largest_quantum(update.payload) / walked)
         assert isinstance(update, DenseUpdate | ResidualPart)
-        steps = update.steps if isinstance(update, LeaverResidual | ResidualPart) else 1
-        return UpdateSize(dense.root_mean_square(map(values_of, update.changes.values())), steps)
+        behind = update.steps if isinstance(update, LeaverResidual | ResidualPart) else 1
+        return UpdateSize(dense.root_mean_square(map(values_of, update.changes.values())), behind)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         if isinstance(update, LeaverResidual):

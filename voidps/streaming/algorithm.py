@@ -140,7 +140,7 @@ class Streaming(Algorithm):
             raise ProtocolError("a part's slots, bits or figures are out of range")
         codec.check(update.payload, fragments.spans(update.stretch), layout)
 
-    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
+    def size_of(self, update: Update, layout: Layout, steps: int) -> UpdateSize | None:
         assert isinstance(update, StreamingPart)
         if self._codec.bits == EXACT:
             return None

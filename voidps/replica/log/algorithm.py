@@ -152,8 +152,11 @@ class Algorithm(ABC):
     def check(self, update: Update, layout: Layout) -> None:
         """Raise `ProtocolError` unless a worker's update is well formed, fits and is finite."""
 
-    def size_of(self, update: Update, layout: Layout) -> UpdateSize | None:
-        """What the guard judges a checked update by. With None it lets the update pass."""
+    def size_of(self, update: Update, layout: Layout, steps: int) -> UpdateSize | None:
+        """What the guard judges a checked update by. With None it lets the update pass.
+
+        `steps` are those that the log has from the update's rank.
+        """
         return None
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:

@@ -81,9 +81,8 @@ class Sequencer:
             self._out.append(([worker], Dropped(progress.sequence, str(error))))
             raise
         take = partial(self._take_submission, submission)
-        self.guard.add(
-            worker, Arrival(self._size_of(submission.update), progress.samples, take), now
-        )
+        size = self._size_of(worker, submission.update)
+        self.guard.add(worker, Arrival(size, progress.samples, take), now)
 
     def _take_submission(self, submission: Submission, counts: bool, now: float) -> None:
         progress, worker = submission.progress, submission.progress.worker
@@ -148,7 +147,7 @@ class Sequencer:
         self._check(part.update, part.buffers)
         samples = self._copy.ledger.members[worker].samples
         take = partial(self._take_hand_in, worker, part)
-        self.guard.add(worker, Arrival(self._size_of(part.update), samples, take), now)
+        self.guard.add(worker, Arrival(self._size_of(worker, part.update), samples, take), now)
 
     def _take_hand_in(self, worker: str, part: HandIn, counts: bool, now: float) -> None:
         if not counts or part.part <= self._parts.get(worker, -1):
@@ -192,10 +191,12 @@ class Sequencer:
                 del self._held[worker]
         return self._copy.ledger.pack(givers.values())
 
-    def _size_of(self, update: Update | None) -> UpdateSize | None:
+    def _size_of(self, worker: str, update: Update | None) -> UpdateSize | None:
         if update is None or not self._is_guarded:
             return None
-        return self._algorithm.size_of(update, self._copy.shared.layout)
+        ledger = self._copy.ledger
+        steps = ledger.steps_by_rank()[ledger.members[worker].rank]
+        return self._algorithm.size_of(update, self._copy.shared.layout, steps)
 
     def _gather(self, worker: str, update: Update, now: float) -> Verdict:
         copy = self._copy
