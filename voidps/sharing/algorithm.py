@@ -160,7 +160,8 @@ class GradientSharing(Algorithm):
             return UpdateSize(self._codec_of(layout).largest_quantum(update.payload) / walked)
         assert isinstance(update, DenseUpdate | ResidualPart)
         behind = update.steps if isinstance(update, LeaverResidual | ResidualPart) else 1
-        return UpdateSize(dense.root_mean_square(map(values_of, update.changes.values())), behind)
+        values = [values_of(change) for change in update.changes.values()]
+        return UpdateSize(dense.root_mean_square(values), behind)
 
     def gather(self, update: Update, giver: Member, shared: SharedModel, now: float) -> Verdict:
         if isinstance(update, LeaverResidual):

@@ -252,9 +252,9 @@ class Leader:
             copy.shared = self.home
         seen = [w.greeting.position.term for w in self._workers.values() if w.greeting.position]
         counter = max(settings.generation, 1 + max([copy.position.term, *seen]))
-        history = self.recovery.history if copy is self.recovery.checkpoint else []
+        entries = self.recovery.history if copy is self.recovery.checkpoint else []
         feeds = Feeds(
-            copy, history, settings.budget, settings.patience, self._queued_bytes, self.out
+            copy, entries, settings.budget, settings.patience, self._queued_bytes, self.out
         )
 
         def on_logged(entry: Entry) -> None:
