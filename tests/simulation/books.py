@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tests.simulation.machines import now
 from voidps.replica import Verdict
 
 
@@ -25,6 +26,7 @@ class Part:
 class Page:
     before: "Page | None" = None
     master: object = None
+    at: float = 0.0
     parts: tuple[Part, ...] = ()
     """What the entry stands for."""
     is_merged: bool = False
@@ -46,7 +48,8 @@ class Page:
 class Books:
     first_model: np.ndarray
     pages: list[Page] = field(default_factory=list)
-    dropped: Counter = field(default_factory=Counter)
+    dropped_steps: Counter = field(default_factory=Counter)
+    """By worker, as the masters' figures show them."""
     replayed: int = 0
     forgeries: list[str] = field(default_factory=list)
 
@@ -70,12 +73,13 @@ class Bookkeeper:
         self._next_page = None
         self._owed = None
         self._amplified = 0.0
+        self._dropped_steps = 0
         self._gather, self._publish, self._fold = driver.gather, driver.publish, driver.fold
         driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
 
-    def gather(self, update, giver, shared, now):
+    def gather(self, update, giver, *rest):
         part = Part(giver.worker, update, self._decode(update))
-        verdict = self._gather(update, giver, shared, now)
+        verdict = self._gather(update, giver, *rest)
         if self._owed is None:  # by now it has taken over the checkpoint's, if it ever does
             self._owed = self._debt()
             self._book_amplification_apart()
@@ -84,11 +88,13 @@ class Bookkeeper:
         elif verdict is Verdict.LOG:
             self._next_page = Page(parts=(part,))
         else:
-            self._books.dropped[giver.worker] += 1
+            shown = self._driver.statistics()["dropped_steps"]
+            self._books.dropped_steps[giver.worker] += shown - self._dropped_steps
+            self._dropped_steps = shown
         return verdict
 
-    def publish(self, shared, ledger, now, last):
-        if (update := self._publish(shared, ledger, now, last)) is not None:
+    def publish(self, *arguments):
+        if (update := self._publish(*arguments)) is not None:
             parts = [
                 held.popleft()
                 for worker, held in self._held.items()
@@ -111,7 +117,7 @@ class Bookkeeper:
             # A master that was given nothing can only have paid an old debt.
             owed_before = paid + owed if self._owed is None else self._owed
             gain = paid + owed - owed_before - self._amplified
-            facts = {"master": self._master, "live_workers": workers, "gain": gain}
+            facts = {"master": self._master, "live_workers": workers, "gain": gain, "at": now()}
             page = replace(page, before=before, owed_before=owed_before, owed=owed, **facts)
             self._books.enter(updates, model, page)
             self._owed, self._amplified = None if self._owed is None else owed, 0.0

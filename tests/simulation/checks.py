@@ -16,6 +16,7 @@ def check(world):
     assert not world.books.forgeries, world.books.forgeries[0]
     for page in world.books.pages:
         check_shares(world, page)
+    check_no_live_peer_is_lost(world)
     if world.master_died_at is not None:
         check_no_wait_outlasts_its_timeout(world)
         return
@@ -65,6 +66,16 @@ def check_nobody_failed(world):
     for life in world.lives:
         came_too_late = isinstance(life.error, JobFinishedError) and not world.is_needed(life.host)
         assert life.error is None or came_too_late, f"{life.host} failed: {life.error}"
+
+
+def check_no_live_peer_is_lost(world):
+    """A link outlives a broken connection, and a slow one is only slow."""
+    for life in world.workers:
+        masters = (m for m in world.lives_of(MASTER) if m.was_killed or m.was_stopped)
+        causes = [begin for begin, _ in world.spells(["partition", "freeze"], life.host, MASTER)]
+        causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
+        for at in life.lost_the_master_at:
+            assert min(causes, default=math.inf) <= at, f"{life.host} lost a live master at {at:g}"
 
 
 def check_no_wait_outlasts_its_timeout(world):

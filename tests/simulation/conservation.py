@@ -25,8 +25,9 @@ def check_lives(world, history):
             is_all_or_nothing = np.minimum(abs(missing), abs(missing - had)) < DUST
             assert is_all_or_nothing.all(), f"a step of {who} is not in the log once"
         if abs(missing).max() > DUST and _has_ended_well(life):
-            excuse = _excuse_for_a_loss(world, life)
-            assert excuse, f"{who} lost the steps {_steps_in(life.script, abs(missing))}"
+            lost = _steps_in(life.script, abs(missing))
+            excuse = _excuse_for_a_loss(world, life, len(lost))
+            assert excuse, f"{who} lost the steps {lost}"
             world.events[f"loss: {excuse}"] += 1
 
 
@@ -101,9 +102,9 @@ def _had_to_be_saved(world, life):
     return not (is_hindered and _a_master_crashed(world, life))
 
 
-def _excuse_for_a_loss(world, life):
-    if world.books.dropped[life.id]:
-        return "dropped as too late"
+def _excuse_for_a_loss(world, life, steps=1):
+    if world.books.dropped_steps[life.id] >= max(steps, 1):
+        return "dropped as too late, and counted"
     has_left = life.script.ending in ("leave", "ctrl-c") and _has_ended_well(life)
     if has_left and _a_master_crashed(world, life):
         return "a master crashed after its worker had left"

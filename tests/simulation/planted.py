@@ -1,17 +1,31 @@
 """Bugs put in on purpose, to show that each check would notice one."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from unittest import mock
 
-from tests.simulation.scenario import MASTER, Scenario
+from tests.simulation.scenario import EVERYONE, MASTER, Scenario
+from voidps.averaging.algorithm import Averaging, open_round
+from voidps.compression import BlockQuantiser
+from voidps.node.membership import Membership
 from voidps.node.requests.tasks import Tasks
+from voidps.node.storage.room import Room
 from voidps.replica.log.copy import Copy
+from voidps.replica.master import recovery
 from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.master.sequencer import Sequencer
+from voidps.replica.reader.role import LogObserver
+from voidps.replica.saved.moment import Moment
+from voidps.replica.worker import own_state
+from voidps.replica.worker.calls import WorkerCalls
 from voidps.sharing.algorithm import GradientSharing
+from voidps.sharing.residuals import ResidualSum
+from voidps.sharing.step_function import StepFunction
 from voidps.streaming.merger import Merger
+from voidps.transport.pacing import Pacer
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,7 @@ def no_term_check():
     return mock.patch.object(Feeds, "lies_on_log", lies_on_log)
 
 
-@bug("lost the rows", lambda job: job.mode == "sharing")
+@bug("lost the steps", lambda job: job.mode == "sharing")
 def residual_never_handed_in():
     return mock.patch.object(GradientSharing, "finish", lambda *_: ())
 
@@ -84,6 +98,132 @@ def master_without_error_feedback():
         return payload
 
     return after(Merger, "pay", forget_what_was_missed)
+
+
+@bug("not in the log once", lambda job: job.mode == "exact streaming")
+def part_taken_in_twice():
+    gather = Sequencer._gather
+
+    def gather_twice(sequencer, *arguments):
+        gather(sequencer, *arguments)
+        return gather(sequencer, *arguments)
+
+    return mock.patch.object(Sequencer, "_gather", gather_twice)
+
+
+@bug("lost the steps", lambda job: job.mode == "quick averaging" and job.has("freeze", lasting=2))
+def late_work_dropped_silently():
+    gather = Averaging.gather
+
+    def gather_if_in_time(averaging, update, giver, shared, now):
+        verdict = gather(
+            averaging,
+            replace(update, round=-99) if update.round < open_round(shared) else update,
+            giver,
+            shared,
+            now,
+        )
+        averaging.lateness.dropped_steps = 0
+        return verdict
+
+    return mock.patch.object(Averaging, "gather", gather_if_in_time)
+
+
+@bug(
+    "has a share of",
+    lambda job: job.mode == "averaging" and len({s.steps for s in job.scripts}) > 1,
+)
+def rounds_ignore_the_amount_of_work():
+    return mock.patch.object(Averaging, "_weight", lambda *_: 1.0)
+
+
+@bug("has a share of", lambda job: job.mode == "sharing" and job.has_an_idler)
+def idler_dilutes_the_residuals():
+    add = ResidualSum.add
+    return mock.patch.object(ResidualSum, "add", lambda sum, part: add(sum, replace(part, steps=1)))
+
+
+@bug("has a share of", lambda job: job.mode == "streaming" and job.has_an_idler)
+def idler_dilutes_the_parts():
+    return mock.patch.object(BlockQuantiser, "is_zero", lambda *_: False)
+
+
+@bug("add up to", lambda job: job.driver == "averaging" and job.workers > 1)
+def rounds_are_summed():
+    return after(
+        Averaging,
+        "publish",
+        lambda _, mean: (
+            mean
+            and replace(
+                mean,
+                changes={name: len(mean.ranks) * change for name, change in mean.changes.items()},
+            )
+        ),
+    )
+
+
+@bug("misscaled", lambda job: job.mode == "exact sharing" and job.workers > 1)
+def sum_is_scaled():
+    return mock.patch.object(StepFunction, "scale", lambda _, workers: 1 / workers)
+
+
+@bug("debt was forgotten", lambda job: job.mode == "streaming" and job.has("stop", EVERYONE))
+def debt_left_out_of_the_checkpoint():
+    return mock.patch.object(Merger, "load", lambda *_: None)
+
+
+@bug("a stop took", lambda job: job.mode == "averaging" and job.has("stop"))
+def stop_saves_nothing():
+    return mock.patch.object(WorkerCalls, "_save_for_a_stop", mock.AsyncMock())
+
+
+@bug("position is ahead", lambda job: job.mode == "streaming" and job.has("stop"))
+def position_restored_without_its_progress():
+    return mock.patch.object(own_state, "add_packed", lambda *_: None)
+
+
+@bug("position is ahead", lambda job: job.mode == "sharing" and job.has("power cut"))
+def checkpoint_without_the_workers_state():
+    return mock.patch.object(WorkerSaves, "ask", lambda _: lambda: True)
+
+
+@bug("twice", lambda job: job.mode == "exact sharing" and job.has("stop"))
+def logged_updates_restored_as_unsent():
+    return after(Moment, "beyond", lambda _, found: (range(found[0].stop), found[1]))
+
+
+@bug("No such file", lambda job: not job.shards and job.has("full disk", MASTER, lasting=2))
+def full_disk_is_not_waited_out():
+    async def try_once(room, what, write, _):
+        await room.attempt(what, write)
+        return True
+
+    return mock.patch.object(Room, "insist", try_once)
+
+
+@bug("lost the steps", lambda job: job.workers > 1 and job.has("lost disk", MASTER))
+def adoption_takes_the_oldest_copy():
+    return mock.patch.object(recovery, "max", min, create=True)
+
+
+@bug("failed for good", lambda job: not job.shards and job.scripts[-1].ending == "crash")
+def guest_fails_the_job():
+    return mock.patch.object(Membership, "is_guest", lambda *_: False)
+
+
+@bug("observer's copy differs", lambda job: job.observer_starts_at is not None)
+def observer_drifts():
+    def drift(role, _):
+        if role.copy is not None:
+            role.copy.shared.weights["w"][0] += 1
+
+    return after(LogObserver, "tell_subscribers", drift)
+
+
+@bug("lost a live master", lambda job: job.blocks == 4 and job.has("slow link", lasting=4))
+def chunk_hides_the_heartbeats():
+    return mock.patch.multiple(Pacer, next_rate=1e6, blocked_since=math.inf)
 
 
 @bug(

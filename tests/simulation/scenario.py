@@ -78,6 +78,14 @@ class Scenario:
     def driver(self):
         return next(iter(DRIVERS[self.mode]))
 
+    @property
+    def has_an_idler(self):
+        """Whether one worker does all the work, beside one that takes an empty step."""
+        return [(s.steps > 0, s.step_size > 0) for s in self.scripts] == [
+            (True, True),
+            (True, False),
+        ]
+
     def has(self, kind, host=None, lasting=0):
         faults = (fault for fault in self.faults if fault.lasts >= lasting)
         return any(fault.kind == kind and host in (None, fault.host) for fault in faults)
@@ -117,10 +125,14 @@ class Scenario:
 
 
 def _steps(rng, mode):
-    """Averaging's rounds have 20 steps by default, and gradient sharing warms up for 30."""
+    """Averaging's rounds have 20 steps by default, and it drops what is 10 rounds late.
+
+    Gradient sharing warms up for 30 steps.
+    """
     if mode == "averaging":
         return rng.randint(21, MOST_STEPS)
-    return 36 if mode == "sharing" and rng.random() < 0.05 else rng.randint(3, 7)
+    is_long = mode in ("sharing", "quick averaging") and rng.random() < 0.08
+    return 36 if is_long else rng.randint(3, 7)
 
 
 def _varied(rng, script):

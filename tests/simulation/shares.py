@@ -5,6 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from tests.simulation.scenario import MASTER
+from tests.simulation.steps import amounts
+from voidps.sharing.messages import LeaverResidual
 
 DUST = 1e-3
 """Rounding, as a part of the largest value in play."""
@@ -18,23 +20,61 @@ def check_shares(world, page):
 
 
 def check_scale(world, page):
-    """Gradient sharing logs an update as it is, and may scale each value down as far as 1/N."""
+    """Gradient sharing logs an update as it is, and by default scales each value down to 1/N."""
     (part,) = page.parts
-    is_sum = world.scenario.mode != "sharing" and type(part.update).__name__ != "LeaverResidual"
-    least = 1 if is_sum else 1 / page.live_workers
+    least = 1 / page.live_workers if world.scenario.mode == "sharing" else 1
+    if isinstance(part.update, LeaverResidual):
+        least = least_share(world, page, part)
     low, high = np.sort([least * part.change, part.change], axis=0)
     dust = DUST * max(abs(part.change).max(), 1)
     assert ((low - dust <= page.gain) & (page.gain <= high + dust)).all(), "an update is misscaled"
 
 
 def check_mean(world, page):
-    shares = shares_in(page)
-    by_worker = defaultdict(float)
+    shares, by_worker = shares_in(page), defaultdict(float)
     for part, share in shares:
-        assert share > DUST, f"a {type(part.update).__name__} was taken in, and has no share"
+        least = least_share(world, page, part)
+        assert share > max(least - DUST, DUST), f"work has a share of {share:.3f}, not {least:.3f}"
         by_worker[part.worker] = max(by_worker[part.worker], share)
     total = sum(by_worker.values())
     assert total < 1 + DUST, f"a round's shares add up to {total:g}"
+
+
+def least_share(world, page, part):
+    """Its work as a part of all the work that can weigh against it. An idle worker's does not."""
+    life = next(life for life in world.workers if life.id == part.worker)
+    if world.scenario.driver == "averaging":
+        full = 20 if world.scenario.mode == "averaging" else 2
+        work = {id(each): min(_steps_in(each), full) for each in reversed(page.parts)}
+        return min(work[id(p)] for p in page.parts if p.worker == life.id and work[id(p)]) / sum(
+            work.values()
+        )
+    others = [x for x in world.workers if x is not life and x.id and x.began_at < page.at]
+    if world.scenario.driver == "streaming":
+        # Its credit fades, and some is kept for those who have not been heard from yet.
+        heard = {
+            p.worker for each in page.history() if each.master is page.master for p in each.parts
+        }
+        longest = max(script.steps for script in world.scenario.scripts)
+        return 1 / (
+            1 + 2 * longest * sum(bool(x.script.step_size) or x.id not in heard for x in others)
+        )
+    own = max(len(life.iterations) - life.impatient_syncs, 1)
+    if isinstance(part.update, LeaverResidual):  # the others may be level with it, unknown to it
+        return own / (own + sum(max(x.script.steps, own) for x in others))
+    # A rank's earlier processes count for it, up to as much again.
+    return own / (
+        own
+        + sum(
+            x.script.steps * min(len(world.lives_of(x.host)), 2)
+            for x in others
+            if x.script.step_size
+        )
+    )
+
+
+def _steps_in(part):
+    return np.count_nonzero(abs(amounts(part.change)[0]) > DUST)
 
 
 def shares_in(page):

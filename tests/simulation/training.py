@@ -39,6 +39,7 @@ class ReaderLife(Life):
     inherited: np.ndarray | float = 0.0
     """The unsent progress that it started with."""
     impatient_syncs: int = 0
+    lost_the_master_at: list[float] = field(default_factory=list)
     final: np.ndarray | None = None
     stats: dict = field(default_factory=dict)
 
@@ -122,9 +123,10 @@ class Training(World):
         script, model = life.script, self.new_model()
         settings = self.node_settings(life.host, script.rank)
         life.server = ModelParameterServer(params={"w": model}, **settings)
+        self._watch_link(life)
         with contextlib.suppress(Crash, KeyboardInterrupt):
             async with life.server as server, as_ctrl_c(life):
-                life.has_joined, life.id = True, server.driver.context.node_id
+                life.has_joined = True
                 life.came_late = len(server.driver.ledger.training) <= 1
                 life.inherited = model - server.driver.shared_model.weights["w"]
                 await self._train(life, model.reshape(-1, BLOCK))
@@ -164,6 +166,21 @@ class Training(World):
             async with asyncio.timeout(self.scenario.delay):
                 await life.server.sync(iteration=position)
                 life.impatient_syncs -= 1
+
+    def _watch_link(self, life):
+        driver = life.server.driver
+        peer_joined, peer_left = driver.peer_joined, driver.peer_left
+
+        async def joined(peer):
+            life.id = driver.context.node_id
+            await peer_joined(peer)
+
+        async def left(peer):
+            if life.server.is_initialized and not driver.ledger.is_ended:
+                life.lost_the_master_at.append(now())
+            await peer_left(peer)
+
+        driver.peer_joined, driver.peer_left = joined, left
 
     def _measure_master(self, driver, _):
         self._note("log", driver.log_role.leader.term.feeds.log.nbytes)
