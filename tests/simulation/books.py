@@ -18,6 +18,8 @@ class Part:
     """A worker's update, decoded."""
 
     worker: str
+    rank: int
+    taken_at: float
     update: object
     change: np.ndarray
 
@@ -50,6 +52,8 @@ class Books:
     pages: list[Page] = field(default_factory=list)
     dropped_steps: Counter = field(default_factory=Counter)
     """By worker, as the masters' figures show them."""
+    held_back: set[int] = field(default_factory=set)
+    """The ranks that ever were."""
     replayed: int = 0
     forgeries: list[str] = field(default_factory=list)
 
@@ -78,7 +82,7 @@ class Bookkeeper:
         driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
 
     def gather(self, update, giver, *rest):
-        part = Part(giver.worker, update, self._decode(update))
+        part = Part(giver.worker, giver.rank, now(), update, self._decode(update))
         verdict = self._gather(update, giver, *rest)
         if self._owed is None:  # by now it has taken over the checkpoint's, if it ever does
             self._owed = self._debt()
@@ -93,8 +97,9 @@ class Bookkeeper:
             self._dropped_steps = shown
         return verdict
 
-    def publish(self, *arguments):
-        if (update := self._publish(*arguments)) is not None:
+    def publish(self, shared, ledger, *rest):
+        self._books.held_back.update(m.rank for m in ledger.members.values() if m.is_held_back)
+        if (update := self._publish(shared, ledger, *rest)) is not None:
             parts = [
                 held.popleft()
                 for worker, held in self._held.items()

@@ -5,6 +5,7 @@ import math
 from safetensors.numpy import load_file
 
 from tests.simulation.conservation import check_lives, check_positions, has_left_before_an_adoption
+from tests.simulation.guarding import check_guard, wild_parts
 from tests.simulation.scenario import FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from tests.simulation.shares import check_debts, check_shares
 from voidps import JobFinishedError, PeerLostError
@@ -14,7 +15,10 @@ def check(world):
     check_budgets(world)
     world.events["entries replayed from a journal"] += world.books.replayed
     assert not world.books.forgeries, world.books.forgeries[0]
-    for page in world.books.pages:
+    check_guard(world)
+    # Beside values that are a thousand times larger, rounding would pass for a loss.
+    is_measurable = not any(wild_parts(page) for page in world.books.pages)
+    for page in world.books.pages if is_measurable else ():
         check_shares(world, page)
     check_no_live_peer_is_lost(world)
     if world.master_died_at is not None:
@@ -34,10 +38,9 @@ def check(world):
             assert life.final.tobytes() == model.tobytes(), f"{life.host}'s copy differs"
     last_page = world.books.page_of(world.summary["updates"], model)
     assert last_page is not None, "the final model was never logged"
-    history = last_page.history()
-    check_debts(world, history)
-    check_lives(world, history)
-    check_positions(world, history)
+    if is_measurable:
+        for check_history in (check_debts, check_lives, check_positions):
+            check_history(world, last_page.history())
     world.events["finished"] += world.summary["outcome"] == "finished"
     world.events["confirmed by checksums"] += bool(world.summary["identical"])
 

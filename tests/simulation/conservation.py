@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tests.simulation.scenario import MASTER
+from tests.simulation.scenario import MASTER, WILD
 from tests.simulation.shares import DUST
 from tests.simulation.steps import BLOCK, amounts
 from tests.simulation.training import rows_of
@@ -17,7 +17,7 @@ _HINDRANCES = ("partition", "freeze", "slow link")
 
 def check_lives(world, history):
     """A process that ends in good order has given all that it had, and none gives more."""
-    for life in world.workers:
+    for life in (life for life in world.workers if life.script.step_size != WILD):
         had = _made(life.script, life.iterations) + amounts(world.new_model() + life.inherited)
         missing = had - _taken_from(world, [life], history)
         who = f"{life.host}, which trained {life.iterations},"
@@ -35,7 +35,7 @@ def check_positions(world, history):
     """Over all its processes, a rank has given each step below its position, and only once."""
     for script in world.scenario.scripts:
         lives = [life for life in world.lives_of(script.host) if life.has_joined]
-        if len(lives) < 2 or not _has_ended_well(lives[-1]):
+        if script.step_size == WILD or len(lives) < 2 or not _has_ended_well(lives[-1]):
             continue
         check_stops_keep_the_position(world, lives)
         if any(_excuse_for_a_loss(world, life) for life in lives):

@@ -13,7 +13,7 @@ from voidps.node.membership import Membership
 from voidps.node.requests.tasks import Tasks
 from voidps.node.storage.room import Room
 from voidps.replica.log.copy import Copy
-from voidps.replica.master import recovery
+from voidps.replica.master import guard, recovery
 from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.master.sequencer import Sequencer
@@ -205,6 +205,19 @@ def full_disk_is_not_waited_out():
 @bug("lost the steps", lambda job: job.workers > 1 and job.has("lost disk", MASTER))
 def adoption_takes_the_oldest_copy():
     return mock.patch.object(recovery, "max", min, create=True)
+
+
+@bug("wild update", lambda job: job.mode == "streaming" and job.wild_rank is not None)
+def guard_sleeps():
+    return mock.patch.object(guard, "_WILD_RATIO", math.inf)
+
+
+@bug(
+    "honest",
+    lambda job: job.mode == "averaging" and job.workers > 2 and job.rank_with(2),
+)
+def guard_is_too_strict():
+    return mock.patch.object(guard, "_WILD_RATIO", 1.5)
 
 
 @bug("failed for good", lambda job: not job.shards and job.scripts[-1].ending == "crash")

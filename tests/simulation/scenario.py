@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 FAILURE_TIMEOUT = 2.0
 REJOIN_TIMEOUT = 40.0
 MOST_STEPS = 48
+WILD = 1024.0
+"""A step size. Honest ones are from a quarter to 2."""
 MASTER, OBSERVER, EVERYONE = "master", "observer", "everyone"
 
 DRIVERS = {
@@ -81,10 +83,15 @@ class Scenario:
     @property
     def has_an_idler(self):
         """Whether one worker does all the work, beside one that takes an empty step."""
-        return [(s.steps > 0, s.step_size > 0) for s in self.scripts] == [
-            (True, True),
-            (True, False),
-        ]
+        work = [(bool(script.steps), bool(script.step_size)) for script in self.scripts]
+        return work == [(True, True), (True, False)]
+
+    def rank_with(self, step_size):
+        return next((s.rank for s in self.scripts if s.step_size == step_size), None)
+
+    @property
+    def wild_rank(self):
+        return self.rank_with(WILD)
 
     def has(self, kind, host=None, lasting=0):
         faults = (fault for fault in self.faults if fault.lasts >= lasting)
@@ -99,6 +106,8 @@ class Scenario:
         usual = Script(0, steps, seconds / steps)
         span = seconds + 3 * delay * min(steps, 8) + 14 * delay
         scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]
+        if workers >= 3 and mode != "tables" and seed % 7 == 0:
+            scripts[seed % 3] = replace(scripts[seed % 3], step_size=WILD)
         if rng.random() < 0.15:
             guest = replace(usual, rank=workers, starts_at=rng.uniform(0.3, 1) * span)
             scripts.append(

@@ -42,39 +42,30 @@ def check_mean(world, page):
 
 def least_share(world, page, part):
     """Its work as a part of all the work that can weigh against it. An idle worker's does not."""
-    life = next(life for life in world.workers if life.id == part.worker)
     if world.scenario.driver == "averaging":
-        full = 20 if world.scenario.mode == "averaging" else 2
-        work = {id(each): min(_steps_in(each), full) for each in reversed(page.parts)}
-        return min(work[id(p)] for p in page.parts if p.worker == life.id and work[id(p)]) / sum(
-            work.values()
-        )
+        return _least_in_a_round(page, part, world.options.frequency)
+    life = next(life for life in world.workers if life.id == part.worker)
     others = [x for x in world.workers if x is not life and x.id and x.began_at < page.at]
     if world.scenario.driver == "streaming":
-        # Its credit fades, and some is kept for those who have not been heard from yet.
-        heard = {
-            p.worker for each in page.history() if each.master is page.master for p in each.parts
-        }
-        longest = max(script.steps for script in world.scenario.scripts)
-        return 1 / (
-            1 + 2 * longest * sum(bool(x.script.step_size) or x.id not in heard for x in others)
-        )
+        # Credit fades, and some is kept for those who have not been heard from yet.
+        pages = (each for each in page.history() if each.master is page.master)
+        heard = {given.worker for each in pages for given in each.parts}
+        rivals = sum(bool(x.script.step_size) or x.id not in heard for x in others)
+        return 1 / (1 + 2 * rivals * max(script.steps for script in world.scenario.scripts))
     own = max(len(life.iterations) - life.impatient_syncs, 1)
-    if isinstance(part.update, LeaverResidual):  # the others may be level with it, unknown to it
+    if isinstance(part.update, LeaverResidual):  # for all it knows, the others are level with it
         return own / (own + sum(max(x.script.steps, own) for x in others))
     # A rank's earlier processes count for it, up to as much again.
-    return own / (
-        own
-        + sum(
-            x.script.steps * min(len(world.lives_of(x.host)), 2)
-            for x in others
-            if x.script.step_size
-        )
-    )
+    busy = [x for x in others if x.script.step_size]
+    return own / (own + sum(x.script.steps * len(world.lives_of(x.host)[:2]) for x in busy))
 
 
-def _steps_in(part):
-    return np.count_nonzero(abs(amounts(part.change)[0]) > DUST)
+def _least_in_a_round(page, part, frequency):
+    def work(part):
+        return min(np.count_nonzero(abs(amounts(part.change)[0]) > DUST), frequency)
+
+    own = (work(each) for each in page.parts if each.worker == part.worker)
+    return min(filter(None, own)) / sum(map(work, page.parts))
 
 
 def shares_in(page):

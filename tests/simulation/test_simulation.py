@@ -16,7 +16,7 @@ MUST_HAPPEN = (
     *("fault: kill of the master", "fault: stop of the job", "fault: power cut of the job"),
     *("packets lost", "packets held", "writes refused", "adopted", "a shard was lost"),
     *("worker: leave", "guest: crash", "guest: ctrl-c", "observed to the end"),
-    *("took up unsent progress", "position checked after a restart"),
+    *("took up unsent progress", "position checked after a restart", "wild worker held back"),
 )
 
 

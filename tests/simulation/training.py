@@ -104,6 +104,7 @@ class Training(World):
     def prepare_master(self, master, life):
         (driver,) = TrainerProvider.from_config(master.config).drivers
         master.set_training_driver(driver)
+        self.options = driver.options
         Bookkeeper(self.books, driver, life)
         observation = driver.role_setup.observation
         observation.model_subscribers.append(lambda: setattr(life, "had_a_model_at", now()))
