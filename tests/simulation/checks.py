@@ -6,7 +6,7 @@ from safetensors.numpy import load_file
 
 from tests.simulation.conservation import check_lives, check_positions, has_left_before_an_adoption
 from tests.simulation.guarding import check_guard, wild_parts
-from tests.simulation.scenario import FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
+from tests.simulation.scenario import EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from tests.simulation.shares import check_debts, check_shares
 from voidps import JobFinishedError, PeerLostError
 
@@ -74,8 +74,9 @@ def check_nobody_failed(world):
 def check_no_live_peer_is_lost(world):
     """A link outlives a broken connection, and a slow one is only slow."""
     for life in world.workers:
-        masters = (m for m in world.lives_of(MASTER) if m.was_killed or m.was_stopped)
+        masters = (m for m in world.lives_of(MASTER) if m.was_killed)
         causes = [begin for begin, _ in world.spells(["partition", "freeze"], life.host, MASTER)]
+        causes += [begin for begin, _ in world.spells(["stop"], EVERYONE, MASTER)]
         causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
         for at in life.lost_the_master_at:
             assert min(causes, default=math.inf) <= at, f"{life.host} lost a live master at {at:g}"

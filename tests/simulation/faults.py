@@ -21,7 +21,8 @@ async def inflict(world, fault):
         case "freeze":
             await _for_a_while(world, fault, network.freeze, network.thaw)
         case "slow link":
-            up, down = (world.random.choice([2e3, 2e4]) for _ in range(2))
+            links = len(world.programs) - 1 if host == MASTER or world.scenario.shards else 1
+            up, down = (links * world.random.choice([2e3, 2e4]) for _ in range(2))
             await _for_a_while(
                 world, fault, lambda _: network.throttle(host, up, down), network.throttle
             )

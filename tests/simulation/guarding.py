@@ -36,7 +36,5 @@ def _witnesses(page, wild_rank):
 def _is_calm(world):
     """Whether two honest workers were sure to send something soon after the wild one."""
     scripts = world.scenario.scripts[: world.scenario.workers]
-    busy = [
-        s for s in scripts if s.steps and 0 < s.step_size < WILD and s.steps * s.step_seconds < 1.5
-    ]
+    busy = [s for s in scripts if 0 < s.step_size < WILD and 0 < s.steps * s.step_seconds < 1.5]
     return len(busy) >= 2 and all(fault.kind in _HARMLESS for fault in world.struck)
