@@ -3,7 +3,7 @@
 import logging
 
 from voidps.config import Address
-from voidps.errors import HandshakeError, PeerLostError
+from voidps.errors import HandshakeError, JobFinishedError, PeerLostError
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.protocol import Goodbye, Hello, Inventory, Roster, Serving
@@ -32,6 +32,9 @@ class ShardRoster:
         return tuple(self.peers[index].address for index in sorted(self.peers))
 
     def admit(self, hello: Hello, seen_as: str) -> Peer:
+        if self.lost is not None and any(peer.id == hello.node for peer in self.peers.values()):
+            # It is the job's own, so it must not be told that it is misconfigured.
+            raise JobFinishedError(f"the job has failed: {self._life.failure}")
         count = self._config.shards
         free = [index for index in range(count) if index not in self.peers]
         index = next(iter(free), None) if hello.rank is None else hello.rank
