@@ -191,6 +191,9 @@ class ModelParameterServer:
         except NonFiniteUpdateError as error:
             logger.warning("%s", error)
             await calls.leave()
+        except STOPS:
+            await calls.stop()  # it may have come before the leaver had saved
+            raise
         if self._hosted_master is not None:
             # The job's master lives in this process, so it has to stay for the others.
             await self._finish_as_worker(calls, stop=False)
