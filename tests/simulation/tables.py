@@ -86,7 +86,9 @@ class Tables(World):
             life.error, life.was_stopped = None, True
             return
         has_failed = life.host == MASTER and self.summary and self.summary["outcome"] == "failed"
-        is_cut_off = isinstance(life.error, PeerLostError) and self.is_needed(life.host)
+        is_cut_off = isinstance(life.error, PeerLostError | JobFinishedError) and self.is_needed(
+            life.host
+        )
         since = self.latest["shard-0"].began_at
         has_cause = any(
             end >= since for _, end in self.spells(("partition", "freeze", "kill", "stop"))

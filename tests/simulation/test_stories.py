@@ -1,7 +1,14 @@
 """Scenarios written out, for faults that seeds have found."""
 
+import asyncio
+
+import numpy as np
+import pytest
+
+from tests.simulated import simulated
 from tests.simulation.scenario import MASTER, Fault, Scenario, Script
 from tests.simulation.simulate import simulate
+from voidps.testing import Cluster
 
 
 def test_a_successor_that_reaches_the_door_with_its_dead_predecessor_gets_the_rank():
@@ -17,3 +24,36 @@ def test_an_adopting_master_keeps_the_exits_that_it_hears_of_before_it_has_a_run
     world = simulate(Scenario(0, "exact sharing", 2, scripts, (loss,)))
     assert world.events["adopted"]
     assert world.summary["outcome"] == "finished"
+
+
+def test_a_shard_that_dials_again_is_told_that_the_job_has_failed_and_not_that_it_is_a_stranger():
+    scripts = (Script(0, steps=1, step_seconds=20),)
+    # The shard gives the link up, while the master does not count the time that it was frozen.
+    freeze = Fault(at=1, kind="freeze", host=MASTER, lasts=3)
+    world = simulate(Scenario(0, "tables", 1, scripts, (freeze,), shards=1))
+    assert world.events["a shard was lost"]
+
+
+@pytest.mark.parametrize("turns_of_the_loop", range(4))
+@simulated
+async def test_a_stop_that_meets_a_worker_as_it_leaves_keeps_its_step(tmp_path, turns_of_the_loop):
+    params, is_leaving = {"w": np.zeros(300, np.float32)}, asyncio.Event()
+
+    async def step_and_leave():
+        async with cluster.model_server(params, 0) as server:
+            params["w"] += 1
+            await server.sync()
+            is_leaving.set()
+
+    async with Cluster(drivers={"averaging": {}}, output=tmp_path) as cluster:
+        worker = asyncio.create_task(step_and_leave())
+        await is_leaving.wait()
+        for _ in range(turns_of_the_loop):
+            await asyncio.sleep(0)
+        worker.cancel()
+        await asyncio.wait([worker])
+        assert worker.cancelled()
+        async with cluster.model_server(params := {"w": np.zeros(300, np.float32)}, 0) as server:
+            assert server.start_position == (1, 0)
+            await server.finish()
+    assert (params["w"] == 1).all()
