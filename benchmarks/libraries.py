@@ -25,7 +25,7 @@ from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 import voidps.transformers
-from benchmarks import harness
+from benchmarks import ROOT, harness
 from benchmarks.ddp.methods import NEVER_FREED, Meeting, Voidps
 from benchmarks.harness import header, line, sized
 from benchmarks.network import hosts
@@ -192,7 +192,7 @@ def lora(_):
         return stepped[0] - loaded, trainer.evaluate()["eval_loss"]
 
     model = os.environ.get("LANGUAGE_MODEL", "distilbert/distilgpt2")
-    text = os.environ.get("LORA_TEXT", LORA_TEXT)
+    text = sized(LORA_TEXT, str(ROOT / "LICENSE"))
     with tempfile.TemporaryDirectory() as name:
         (seconds, loss), (others_seconds, _) = run_job(name, work, link="10mbit")
         folder = Path(name)

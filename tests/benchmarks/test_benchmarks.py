@@ -58,6 +58,11 @@ PRINTS = {
         "slow-worker": "| streaming | N | N | N | N |",
         "large-model": "the finish moves N of the model up and N down",
     },
+    "libraries": {
+        "trainer": "| 0 | N | N | N% | 0 | 0 |",
+        "lightning": "| 0 | N | N | N% | 0 | 0 |",
+        "lora": "| Trainer's own | N | N |",
+    },
     "memory": {
         "threshold": "worker N M (N M joining), master N M",
         "exact": "sync() N ms, N ns a parameter",
@@ -92,7 +97,7 @@ EXCUSES = "the extra `benchmarks`|network namespace|git cannot export"
 @pytest.mark.parametrize("benchmark", PRINTS)
 def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables = stand_ins.fashion(tmp_path) | stand_ins.dictionaries(tmp_path)
-    if benchmark == "ddp":
+    if benchmark in ("ddp", "libraries"):
         variables |= stand_ins.language_model(tmp_path) | stand_ins.letters(tmp_path)
     if benchmark == "stops":
         variables |= stand_ins.letters(tmp_path)

@@ -1,15 +1,15 @@
 import asyncio
-import errno
 import json
 import sys
 
 import numpy as np
 import pytest
 
+from tests.disks import full_disk
 from tests.simulated import simulated
 from voidps import ConfigurationError, VoidConfiguration
 from voidps.launch.preflight import check_job
-from voidps.node.metrics import history, tensorboard_files
+from voidps.node.metrics import history
 from voidps.testing import Cluster
 
 
@@ -63,21 +63,13 @@ async def test_every_figure_reaches_the_file_and_tensorboard_with_its_step(tmp_p
 
 
 @simulated
-async def test_figures_wait_for_room_on_the_disk(tmp_path, monkeypatch, caplog):
-    refused = []
-
-    def refuse(path, data):
-        refused.append(path.name[:7])
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+async def test_figures_wait_for_room_on_the_disk(tmp_path, caplog):
     async with Cluster(output=tmp_path, tensorboard=True) as cluster, a_worker(cluster) as worker:
-        with monkeypatch.context() as patch:
-            patch.setattr(history, "append_whole", refuse)
-            patch.setattr(tensorboard_files, "append_whole", refuse)
+        with full_disk(tmp_path) as refused:
             await train(worker, range(1, 21), pause=0.5)
         await worker.finish()
         assert (await cluster.finish())["outcome"] == "finished"
-    assert set(refused) == {"metrics", "events."}
+    assert {path.name[:7] for path in refused} >= {"metrics", "events."}
     assert caplog.text.count("metrics.jsonl for now: No space") == 1
     assert [step for _, step, _ in reports(tmp_path)] == list(range(1, 21))
     assert len(events(tmp_path).Scalars("loss")) == 20

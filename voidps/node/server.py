@@ -172,6 +172,9 @@ class VoidParameterServer:
     def _report_at(self, step: int, figures: Mapping[str, SupportsFloat | str]) -> None:
         self._role.report(figures, step)
 
+    async def _send_reports(self) -> None:
+        await self._role.each_second()
+
     async def finish(self, stop: bool = False) -> dict[str, Any]:
         """Wait for the job's end; a worker first says that it is done.
 

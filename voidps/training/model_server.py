@@ -214,6 +214,7 @@ class ModelParameterServer:
         return self._ending
 
     async def _finish_as_worker(self, calls: WorkerCalls, stop: bool) -> dict[str, Any]:
+        await self._node._send_reports()
         await calls.finish(stop)
         ending = await self._node.finish(stop)
         return await self._hosted_master.finish() if self._hosted_master else ending

@@ -251,6 +251,7 @@ class MasterRole(BaseRole):
             reasons.append("nothing was trained")
         else:
             await self._write_results()
+        await self.each_second()  # before workers add what they report after the end
         await self._advance()
         self.life.check()
         self._announce(Outcome.FAILED if reasons else Outcome.FINISHED, None)
