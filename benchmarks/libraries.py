@@ -141,7 +141,7 @@ def beside_ddp(fit, options):
     data = [{"input_ids": row, "labels": row, "number": n} for n, row in enumerate(windows)]
     sizes = {"n_embd": sized(64, 8), "n_layer": 2, "n_head": 4, "n_positions": letters_data.WINDOW}
     sizes |= {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
-    config = GPT2Config(letters_data.ALPHABET, bos_token_id=0, eos_token_id=0, **sizes)
+    config = GPT2Config(vocab_size=letters_data.ALPHABET, bos_token_id=0, eos_token_id=0, **sizes)
 
     def work(seed, ours, meeting):
         torch.manual_seed(seed)

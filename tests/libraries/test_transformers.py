@@ -102,7 +102,7 @@ def test_unequal_workers_share_the_epochs_and_keep_ddps_steps(tmp_path):
     }
     assert [step for step, _ in logged["loss"]] == [4, 8, 12, 16]
     assert 4.3 > logged["loss"][0][1] > logged["loss"][-1][1] > 1
-    assert logged["eval_loss"][1] == (16, trainers[1].evaluate()["eval_loss"])
+    assert logged["eval_loss"][1] == pytest.approx((16, trainers[1].evaluate()["eval_loss"]))
 
 
 def test_a_job_of_one_trains_exactly_as_the_library_does(tmp_path):

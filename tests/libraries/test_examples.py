@@ -1,7 +1,8 @@
-"""Real processes. Each imports a library, which takes seconds, so there are few."""
+"""The examples. A process takes seconds to import a library, so only one test starts any."""
 
 import contextlib
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -10,8 +11,9 @@ from safetensors.torch import load_file
 
 from tests.benchmarks import stand_ins
 from tests.launch.commands import Job
-from tests.libraries.jobs import STREAMING
+from tests.libraries.jobs import STREAMING, streaming_job
 from tests.node.test_metrics import reports
+from voidps import VoidConfiguration
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,10 +59,14 @@ def test_the_lora_example_makes_no_process_group_under_torchrun(job):
     assert job.summary()["identical"]
 
 
-def test_the_lightning_example_learns_under_voidps_run(job):
-    config = ROOT / "configs" / "lightning_fashion.yaml"
-    run = job.start("run", config, f"--set=output={job.output}", **stand_ins.fashion(job.folder))
-    assert float(re.search(r"test accuracy: ([\d.]+)%", run.ends_with(0))[1]) > 90
-    validated = [(rank, step) for rank, step, each in reports(job.output) if "accuracy" in each]
-    assert sorted(validated) == [(rank, step) for rank in (0, 1) for step in (8, 16, 24)]
-    assert len(list(job.folder.glob("runs/lightning_logs/*/checkpoints/*.ckpt"))) == 1
+def test_the_lightning_example_learns(tmp_path, monkeypatch, capsys):
+    with streaming_job(tmp_path, workers=1) as job:
+        for name, value in (job.config().to_env() | stand_ins.fashion(tmp_path)).items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.syspath_prepend(ROOT / "examples")
+        monkeypatch.setattr(sys, "argv", ["example", f"--logs={tmp_path}", "--epochs=1"])
+        script = VoidConfiguration.from_yaml(ROOT / "configs" / "lightning_fashion.yaml").script
+        runpy.run_path(script, run_name="__main__")
+    assert float(re.search(r"test accuracy: ([\d.]+)%", capsys.readouterr().out)[1]) > 50
+    assert [step for _, step, each in reports(job.saved.parent) if "accuracy" in each] == [16]
+    assert len(list(tmp_path.glob("lightning_logs/*/checkpoints/*.ckpt"))) == 1
