@@ -6,6 +6,9 @@ import logging
 from tests.simulation.machines import now
 from tests.simulation.scenario import EVERYONE, MASTER
 
+_SLOW_RATES = (7e3, 3e4)
+"""Bytes a second for a connection. A link is to stay alive down to 50 kbit/s."""
+
 
 async def inflict(world, fault):
     await asyncio.sleep(fault.at)
@@ -22,7 +25,7 @@ async def inflict(world, fault):
             await _for_a_while(world, fault, network.freeze, network.thaw)
         case "slow link":
             links = len(world.programs) - 1 if host == MASTER or world.scenario.shards else 1
-            up, down = (links * world.random.choice([2e3, 2e4]) for _ in range(2))
+            up, down = (links * world.random.choice(_SLOW_RATES) for _ in range(2))
             await _for_a_while(
                 world, fault, lambda _: network.throttle(host, up, down), network.throttle
             )

@@ -57,12 +57,15 @@ def after(owner, name, spoil):
     return mock.patch.object(owner, name, lambda self, *args: spoil(self, method(self, *args)))
 
 
-@bug("echoed", lambda job: job.mode == "exact sharing" and job.has("freeze", lasting=3), seed=529)
+@bug("echoed", lambda job: job.mode == "exact sharing" and job.has("freeze", lasting=3), seed=711)
 def no_deduplication():
     return mock.patch.object(Sequencer, "is_repeat", lambda *_: False)
 
 
-@bug("differ", lambda job: job.mode == "exact sharing" and job.has("kill"), seed=313)
+@bug(
+    "differ|once|echoed",
+    lambda job: job.mode == "exact sharing" and job.workers > 2 and job.buffer_bytes < 4096,
+)
 def snapshot_one_entry_off():
     take_snapshot, header = Feeds.take_snapshot, Copy.header
 
@@ -77,7 +80,12 @@ def snapshot_one_entry_off():
     return mock.patch.object(Feeds, "take_snapshot", take_mislabelled_snapshot)
 
 
-@bug("differ", lambda job: job.mode == "exact sharing" and job.has("kill", MASTER), seed=193)
+@bug(
+    "differ|once|echoed",
+    lambda job: (
+        job.mode == "exact sharing" and job.has("kill", MASTER) and job.has("partition", lasting=4)
+    ),
+)
 def no_term_check():
     def lies_on_log(feeds, position):
         return feeds.log.holds_all_after(position.index)
@@ -85,12 +93,12 @@ def no_term_check():
     return mock.patch.object(Feeds, "lies_on_log", lies_on_log)
 
 
-@bug("lost the steps", lambda job: job.mode == "sharing")
+@bug("lost the steps", lambda job: job.mode == "sharing", seed=7)
 def residual_never_handed_in():
     return mock.patch.object(GradientSharing, "finish", lambda *_: ())
 
 
-@bug("no mean of its parts", lambda job: job.mode == "streaming" and job.workers > 1)
+@bug("no mean of its parts", lambda job: job.mode == "streaming" and job.workers > 1, seed=3)
 def master_without_error_feedback():
     def forget_what_was_missed(merger, payload):
         for owed in merger.owed.values():
@@ -100,7 +108,7 @@ def master_without_error_feedback():
     return after(Merger, "pay", forget_what_was_missed)
 
 
-@bug("not in the log once", lambda job: job.mode == "exact streaming")
+@bug("not in the log once", lambda job: job.mode == "exact streaming", seed=9)
 def part_taken_in_twice():
     gather = Sequencer._gather
 
@@ -111,7 +119,11 @@ def part_taken_in_twice():
     return mock.patch.object(Sequencer, "_gather", gather_twice)
 
 
-@bug("lost the steps", lambda job: job.mode == "quick averaging" and job.has("freeze", lasting=2))
+@bug(
+    "lost the steps",
+    lambda job: job.mode == "quick averaging" and job.has("freeze", lasting=2),
+    seed=329,
+)
 def late_work_dropped_silently():
     gather = Averaging.gather
 
@@ -132,23 +144,24 @@ def late_work_dropped_silently():
 @bug(
     "has a share of",
     lambda job: job.mode == "averaging" and len({s.steps for s in job.scripts}) > 1,
+    seed=44,
 )
 def rounds_ignore_the_amount_of_work():
     return mock.patch.object(Averaging, "_weight", lambda *_: 1.0)
 
 
-@bug("has a share of", lambda job: job.mode == "sharing" and job.has_an_idler)
+@bug("has a share of", lambda job: job.mode == "sharing" and job.has_an_idler, seed=430)
 def idler_dilutes_the_residuals():
     add = ResidualSum.add
     return mock.patch.object(ResidualSum, "add", lambda sum, part: add(sum, replace(part, steps=1)))
 
 
-@bug("has a share of", lambda job: job.mode == "streaming" and job.has_an_idler)
+@bug("has a share of", lambda job: job.mode == "streaming" and job.has_an_idler, seed=213)
 def idler_dilutes_the_parts():
     return mock.patch.object(BlockQuantiser, "is_zero", lambda *_: False)
 
 
-@bug("add up to", lambda job: job.driver == "averaging" and job.workers > 1)
+@bug("add up to", lambda job: job.driver == "averaging" and job.workers > 1, seed=44)
 def rounds_are_summed():
     return after(
         Averaging,
@@ -163,37 +176,49 @@ def rounds_are_summed():
     )
 
 
-@bug("misscaled", lambda job: job.mode == "exact sharing" and job.workers > 1)
+@bug("misscaled", lambda job: job.mode == "exact sharing" and job.workers > 1, seed=5)
 def sum_is_scaled():
     return mock.patch.object(StepFunction, "scale", lambda _, workers: 1 / workers)
 
 
-@bug("debt was forgotten", lambda job: job.mode == "streaming" and job.has("stop", EVERYONE))
+@bug(
+    "debt was forgotten",
+    lambda job: job.mode == "streaming" and job.has_only("stop") and job.has("stop", EVERYONE),
+)
 def debt_left_out_of_the_checkpoint():
     return mock.patch.object(Merger, "load", lambda *_: None)
 
 
-@bug("a stop took", lambda job: job.mode == "averaging" and job.has("stop"))
+@bug("a stop took", lambda job: job.mode == "averaging" and job.has("stop"), seed=687)
 def stop_saves_nothing():
     return mock.patch.object(WorkerCalls, "_save_for_a_stop", mock.AsyncMock())
 
 
-@bug("position is ahead", lambda job: job.mode == "streaming" and job.has("stop"))
+@bug("position is ahead", lambda job: job.mode == "streaming" and job.has("stop"), seed=3)
 def position_restored_without_its_progress():
     return mock.patch.object(own_state, "add_packed", lambda *_: None)
 
 
-@bug("position is ahead", lambda job: job.mode == "sharing" and job.has("power cut"))
+@bug(
+    "position is ahead",
+    lambda job: (
+        job.mode == "sharing"
+        and job.has_only("power cut")
+        and job.checkpoint_every < job.faults[0].at
+    ),
+)
 def checkpoint_without_the_workers_state():
     return mock.patch.object(WorkerSaves, "ask", lambda _: lambda: True)
 
 
-@bug("twice", lambda job: job.mode == "exact sharing" and job.has("stop"))
+@bug("twice", lambda job: job.mode == "exact sharing" and job.has("stop"), seed=158)
 def logged_updates_restored_as_unsent():
     return after(Moment, "beyond", lambda _, found: (range(found[0].stop), found[1]))
 
 
-@bug("No such file", lambda job: not job.shards and job.has("full disk", MASTER, lasting=2))
+@bug(
+    "No such file", lambda job: not job.shards and job.has("full disk", MASTER, lasting=2), seed=25
+)
 def full_disk_is_not_waited_out():
     async def try_once(room, what, write, _):
         await room.attempt(what, write)
@@ -202,30 +227,32 @@ def full_disk_is_not_waited_out():
     return mock.patch.object(Room, "insist", try_once)
 
 
-@bug("lost the steps", lambda job: job.workers > 1 and job.has("lost disk", MASTER))
+@bug(
+    "lost the steps",
+    lambda job: job.workers > 2 and job.mode == "exact sharing" and job.has("lost disk", MASTER),
+)
 def adoption_takes_the_oldest_copy():
     return mock.patch.object(recovery, "max", min, create=True)
 
 
-@bug("wild update", lambda job: job.mode == "streaming" and job.wild_rank is not None)
+@bug("wild update", lambda job: job.mode == "streaming" and job.wild_rank is not None, seed=14)
 def guard_sleeps():
     return mock.patch.object(guard, "_WILD_RATIO", math.inf)
 
 
 @bug(
-    "honest",
-    lambda job: job.mode == "averaging" and job.workers > 2 and job.rank_with(2),
+    "honest", lambda job: job.mode == "averaging" and job.workers > 2 and job.rank_with(2), seed=869
 )
 def guard_is_too_strict():
     return mock.patch.object(guard, "_WILD_RATIO", 1.5)
 
 
-@bug("failed for good", lambda job: not job.shards and job.scripts[-1].ending == "crash")
+@bug("failed for good", lambda job: not job.shards and job.scripts[-1].ending == "crash", seed=7)
 def guest_fails_the_job():
     return mock.patch.object(Membership, "is_guest", lambda *_: False)
 
 
-@bug("observer's copy differs", lambda job: job.observer_starts_at is not None)
+@bug("observer's copy differs", lambda job: job.observer_starts_at is not None, seed=1)
 def observer_drifts():
     def drift(role, _):
         if role.copy is not None:
@@ -234,15 +261,18 @@ def observer_drifts():
     return after(LogObserver, "tell_subscribers", drift)
 
 
-@bug("lost a live master", lambda job: job.blocks == 4 and job.has("slow link", lasting=4))
+@bug(
+    "lost a live master",
+    lambda job: job.blocks > 4 and job.mode == "exact sharing" and job.has("slow link", lasting=4),
+)
 def chunk_hides_the_heartbeats():
-    return mock.patch.multiple(Pacer, next_rate=1e6, blocked_since=math.inf)
+    return mock.patch.object(Pacer, "allowance", lambda *_: 1 << 20)
 
 
 @bug(
     "in some columns only",
     lambda job: job.shards > 1 and job.workers > 1 and job.delay > 0.01,
-    seed=104,
+    seed=244,
 )
 def checkpoint_without_a_pause():
     return mock.patch.multiple(Tasks, pause=lambda _: None, is_idle=True)

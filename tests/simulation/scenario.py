@@ -93,6 +93,9 @@ class Scenario:
     def wild_rank(self):
         return self.rank_with(WILD)
 
+    def has_only(self, kind):
+        return all(fault.kind == kind for fault in self.faults)
+
     def has(self, kind, host=None, lasting=0):
         faults = (fault for fault in self.faults if fault.lasts >= lasting)
         return any(fault.kind == kind and host in (None, fault.host) for fault in faults)
@@ -117,16 +120,21 @@ class Scenario:
         shards = rng.randint(1, 3) if mode == "tables" else 0
         hosts += [f"shard-{index}" for index in range(shards)]
         has_observer = mode != "tables" and rng.random() < 0.12
+        faults = tuple(_faults(rng, hosts + [OBSERVER] * has_observer, span, delay))
+        kinds = {fault.kind for fault in faults}
+        # Both cost time, so they are kept for the jobs in which they matter.
+        largest = 32 if "slow link" in kinds else 4
+        shortest_period = span / 3 + (0.05 if shards or "power cut" in kinds else 0.8)
         return cls(
             seed=seed,
             mode=mode,
             workers=workers,
             scripts=tuple(scripts),
-            faults=tuple(_faults(rng, hosts + [OBSERVER] * has_observer, span, delay)),
+            faults=faults,
             shards=shards,
-            blocks=rng.choice([1, 2, 4]),
+            blocks=rng.choice([1, 2, largest]),
             buffer_bytes=rng.choice([2 << 10, 8 << 10, 1 << 20]),
-            checkpoint_every=rng.choice([span / 2 + 0.5, span / 3 if shards else 60]),
+            checkpoint_every=rng.choice([shortest_period, shortest_period, 60]),
             delay=delay,
             bandwidth=rng.choice([1e5, 1e9]),
             observer_starts_at=rng.uniform(0, span) if has_observer else None,
