@@ -64,7 +64,13 @@ def no_deduplication():
 
 @bug(
     "differ|once|echoed",
-    lambda job: job.mode == "exact sharing" and job.workers > 2 and job.buffer_bytes < 4096,
+    lambda job: (
+        job.mode == "exact sharing"
+        and job.buffer_bytes < job.blocks * 1024
+        and job.workers > 2
+        and job.opens_with("partition")
+    ),
+    seed=17809,
 )
 def snapshot_one_entry_off():
     take_snapshot, header = Feeds.take_snapshot, Copy.header
@@ -83,8 +89,12 @@ def snapshot_one_entry_off():
 @bug(
     "differ|once|echoed",
     lambda job: (
-        job.mode == "exact sharing" and job.has("kill", MASTER) and job.has("partition", lasting=4)
+        job.mode == "exact sharing"
+        and job.workers > 2
+        and job.opens_with("kill", MASTER)
+        and job.has("partition", lasting=4)
     ),
+    seed=25136,
 )
 def no_term_check():
     def lies_on_log(feeds, position):
@@ -183,7 +193,8 @@ def sum_is_scaled():
 
 @bug(
     "debt was forgotten",
-    lambda job: job.mode == "streaming" and job.has_only("stop") and job.has("stop", EVERYONE),
+    lambda job: job.mode == "streaming" and job.opens_with("stop", EVERYONE),
+    seed=1440,
 )
 def debt_left_out_of_the_checkpoint():
     return mock.patch.object(Merger, "load", lambda *_: None)
@@ -203,9 +214,10 @@ def position_restored_without_its_progress():
     "position is ahead",
     lambda job: (
         job.mode == "sharing"
-        and job.has_only("power cut")
+        and job.opens_with("power cut")
         and job.checkpoint_every < job.faults[0].at
     ),
+    seed=5513,
 )
 def checkpoint_without_the_workers_state():
     return mock.patch.object(WorkerSaves, "ask", lambda _: lambda: True)
@@ -229,7 +241,8 @@ def full_disk_is_not_waited_out():
 
 @bug(
     "lost the steps",
-    lambda job: job.workers > 2 and job.mode == "exact sharing" and job.has("lost disk", MASTER),
+    lambda job: job.workers > 2 and job.buffer_bytes < 4096 and job.opens_with("lost disk", MASTER),
+    seed=6739,
 )
 def adoption_takes_the_oldest_copy():
     return mock.patch.object(recovery, "max", min, create=True)
@@ -264,6 +277,7 @@ def observer_drifts():
 @bug(
     "lost a live master",
     lambda job: job.blocks > 4 and job.mode == "exact sharing" and job.has("slow link", lasting=4),
+    seed=6927,
 )
 def chunk_hides_the_heartbeats():
     return mock.patch.object(Pacer, "allowance", lambda *_: 1 << 20)

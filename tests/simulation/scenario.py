@@ -93,8 +93,11 @@ class Scenario:
     def wild_rank(self):
         return self.rank_with(WILD)
 
-    def has_only(self, kind):
-        return all(fault.kind == kind for fault in self.faults)
+    def opens_with(self, kind, host=None):
+        """Whether its first fault is such a one, and comes in the middle of training."""
+        fault, script = self.faults[0], self.scripts[0]
+        steps = (fault.at - 12 * self.delay - 0.1) / script.step_seconds
+        return fault.kind == kind and host in (None, fault.host) and 1 < steps < script.steps
 
     def has(self, kind, host=None, lasting=0):
         faults = (fault for fault in self.faults if fault.lasts >= lasting)
