@@ -32,7 +32,7 @@ class Page:
     parts: tuple[Part, ...] = ()
     """What the entry stands for."""
     is_merged: bool = False
-    live_workers: int = 0
+    live: frozenset[str] = frozenset()
     gain: np.ndarray | None = None
     """By how much the model, together with what the master still owes it, has moved."""
     owed_before: np.ndarray | float = 0.0
@@ -122,7 +122,8 @@ class Bookkeeper:
             # A master that was given nothing can only have paid an old debt.
             owed_before = paid + owed if self._owed is None else self._owed
             gain = paid + owed - owed_before - self._amplified
-            facts = {"master": self._master, "live_workers": workers, "gain": gain, "at": now()}
+            live = frozenset(member.worker for member in self._driver.ledger.live)
+            facts = {"master": self._master, "live": live, "gain": gain, "at": now()}
             page = replace(page, before=before, owed_before=owed_before, owed=owed, **facts)
             self._books.enter(updates, model, page)
             self._owed, self._amplified = None if self._owed is None else owed, 0.0

@@ -21,6 +21,7 @@ def check(world):
     for page in world.books.pages if is_measurable else ():
         check_shares(world, page)
     check_no_live_peer_is_lost(world)
+    check_nobody_is_held_up(world)
     if world.master_died_at is not None:
         check_no_wait_outlasts_its_timeout(world)
         return
@@ -80,6 +81,19 @@ def check_no_live_peer_is_lost(world):
         causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
         for at in life.lost_the_master_at:
             assert min(causes, default=math.inf) <= at, f"{life.host} lost a live master at {at:g}"
+
+
+def check_nobody_is_held_up(world):
+    """What befalls one worker slows no other's steps, unless rounds or turns make it wait."""
+    job = world.scenario
+    if job.driver == "averaging" or job.buffer_bytes < 1 << 20 or job.bandwidth < 1e9:
+        return
+    may_await_the_guard = job.mode in ("sharing", "fixed threshold") and len(job.scripts) > 2
+    limit = 0.5 + 8 * job.delay + 2 * may_await_the_guard
+    for life in world.workers:
+        if not any(fault.host in (life.host, MASTER, EVERYONE) for fault in world.struck):
+            assert life.longest_sync < limit, f"{life.host} was held up {life.longest_sync:g} s"
+            world.events["went on beside another's fault"] += bool(world.struck)
 
 
 def check_no_wait_outlasts_its_timeout(world):

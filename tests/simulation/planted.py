@@ -24,6 +24,7 @@ from voidps.replica.worker.calls import WorkerCalls
 from voidps.sharing.algorithm import GradientSharing
 from voidps.sharing.residuals import ResidualSum
 from voidps.sharing.step_function import StepFunction
+from voidps.streaming.algorithm import Streaming
 from voidps.streaming.merger import Merger
 from voidps.transport.pacing import Pacer
 
@@ -272,6 +273,17 @@ def observer_drifts():
             role.copy.shared.weights["w"][0] += 1
 
     return after(LogObserver, "tell_subscribers", drift)
+
+
+@bug(
+    "held up",
+    lambda job: (
+        job.mode == "streaming" and job.opens_with("freeze", "worker-1") and len(job.faults) == 1
+    ),
+    seed=8013,
+)
+def steps_wait_for_the_slowest():
+    return mock.patch.object(Streaming, "must_wait", lambda _, work: work.lead > 1)
 
 
 @bug(

@@ -7,6 +7,7 @@ import numpy as np
 from tests.simulation.scenario import MASTER
 from tests.simulation.steps import amounts
 from voidps.sharing.messages import LeaverResidual
+from voidps.streaming.messages import StreamingRest
 
 DUST = 1e-3
 """Rounding, as a part of the largest value in play."""
@@ -22,7 +23,7 @@ def check_shares(world, page):
 def check_scale(world, page):
     """Gradient sharing logs an update as it is, and by default scales each value down to 1/N."""
     (part,) = page.parts
-    least = 1 / page.live_workers if world.scenario.mode == "sharing" else 1
+    least = 1 / len(page.live) if world.scenario.mode == "sharing" else 1
     if isinstance(part.update, LeaverResidual):
         least = least_share(world, page, part)
     low, high = np.sort([least * part.change, part.change], axis=0)
@@ -36,7 +37,9 @@ def check_mean(world, page):
         least = least_share(world, page, part)
         assert share > max(least - DUST, DUST), f"work has a share of {share:.3f}, not {least:.3f}"
         by_worker[part.worker] = max(by_worker[part.worker], share)
-    total = sum(by_worker.values())
+    # The rests make up a whole without the last part of a worker that has vanished.
+    resting = {part.worker for part in page.parts if isinstance(part.update, StreamingRest)}
+    total = sum(by_worker[worker] for worker in (page.live | resting if resting else by_worker))
     assert total < 1 + DUST, f"a round's shares add up to {total:g}"
 
 

@@ -39,6 +39,7 @@ class ReaderLife(Life):
     inherited: np.ndarray | float = 0.0
     """The unsent progress that it started with."""
     impatient_syncs: int = 0
+    longest_sync: float = 0.0
     lost_the_master_at: list[float] = field(default_factory=list)
     final: np.ndarray | None = None
     stats: dict = field(default_factory=dict)
@@ -155,7 +156,9 @@ class Training(World):
             logging.info("has taken step %d", iteration)
             life.iterations = range(first, iteration + 1)
             self._measure_worker(server.driver.log_role.worker)
+            began = now()
             await self._sync(life, iteration + 1)
+            life.longest_sync = max(life.longest_sync, now() - began)
 
     async def _sync(self, life, position):
         """Now and then the caller loses patience, perhaps before its step has been looked at."""
