@@ -21,6 +21,7 @@ import torch
 import torch.distributed as dist
 import transformers
 import transformers_lora
+from huggingface_hub import snapshot_download
 from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
@@ -75,7 +76,6 @@ def run_job(folder, work, *, ours=True, link="loopback"):
         meeting.is_over.set()
         STREAMING.serve(meeting)
 
-    STREAMING.prepare()
     with hosts(WORKERS + 1, link) as machines:
         meeting = Meeting(Path(folder), machines[-1], WORKERS)
         nodes = [(worker, machines[rank], rank) for rank in range(WORKERS)]
@@ -191,8 +191,13 @@ def lora(_):
         trainer.save_model()
         return stepped[0] - loaded, trainer.evaluate()["eval_loss"]
 
-    model = os.environ.get("LANGUAGE_MODEL", "distilbert/distilgpt2")
+    # It is fetched here, since the workers' hosts reach nothing but each other.
+    wanted = ["config.json", "generation_config.json", "model.safetensors", "tokenizer*.json"]
+    model = os.environ.get("LANGUAGE_MODEL") or snapshot_download(
+        "distilbert/distilgpt2", allow_patterns=wanted
+    )
     text = sized(LORA_TEXT, str(ROOT / "LICENSE"))
+    fork_all([(STREAMING.cold_start,)])  # kernels are compiled, but each worker has to load them
     with tempfile.TemporaryDirectory() as name:
         (seconds, loss), (others_seconds, _) = run_job(name, work, link="10mbit")
         folder = Path(name)
