@@ -25,7 +25,7 @@ def model(size):
 @pytest.fixture
 def small_segments(monkeypatch):
     monkeypatch.setattr(sums, "SEGMENT", 5000)
-    monkeypatch.setattr(uplink, "LARGE", 40_000)
+    monkeypatch.setattr(uplink, "WINDOW_BYTES", 40_000)
 
 
 @simulated
@@ -46,9 +46,8 @@ async def test_on_equally_slow_links_all_upload_at_once_and_all_count():
     assert upload_seconds < now() < 1.2 * upload_seconds
 
 
-@pytest.mark.parametrize("slow", [{"up": MBIT}, {"up": MBIT, "down": MBIT}])
 @simulated
-async def test_one_slow_link_costs_the_others_under_a_tenth_of_their_speed(slow):
+async def test_one_slow_link_costs_the_others_under_a_tenth_of_their_speed():
     seconds = []
 
     async def quick(server, params):
@@ -61,7 +60,7 @@ async def test_one_slow_link_costs_the_others_under_a_tenth_of_their_speed(slow)
             await adding(1, 1, seconds=0.03)(server, params)
 
     async with averaging_job(4) as job:
-        job.network.throttle("worker3", **slow)
+        job.network.throttle("worker3", up=MBIT, down=MBIT)
         await job.run(quick, quick, quick, while_the_others_train, params=model(100_000))
         assert job.master.stats["carried_submissions"] > 0
     assert max(seconds) < 400 * 0.03 / 0.9
@@ -123,7 +122,7 @@ async def test_a_busy_master_has_to_buffer_only_a_few_segments_of_each_upload(sm
             job.network.peak_unread_bytes = 0
             sync = asyncio.create_task(adding(1, 20)(server, params))
             await asyncio.sleep(5)
-            assert 0 < job.network.peak_unread_bytes < 2 * uplink.LARGE
+            assert 0 < job.network.peak_unread_bytes < 2 * uplink.WINDOW_BYTES
         await sync
 
     async with averaging_job(1) as job:

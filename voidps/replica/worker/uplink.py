@@ -1,11 +1,14 @@
 """Sending the outbox to the master: in order, once on each link, and large ones in their turn.
 
-Others go ahead of the master's receipts only by `LARGE` bytes, which is all that it has to buffer.
+Beyond two of the others, only a window goes ahead of the master's receipts. That is all that the
+master has to buffer for a link.
 """
 
-from voidps.replica.log.protocol import LARGE, ReceiptsWanted, Submit, TurnOver, TurnWanted
+from voidps.replica.log.protocol import ReceiptsWanted, Submit, TurnOver, TurnWanted
 from voidps.replica.reader.reader import Reader
 from voidps.replica.worker.outbox import Outbox
+
+WINDOW_BYTES = 2 << 20
 
 
 class Uplink:
@@ -29,12 +32,13 @@ class Uplink:
         reader, outbox = self._reader, self._outbox
         if self.wants_receipts:
             self._ask_for_receipts()
-        room = LARGE
+        ahead = ahead_bytes = 0
         for own in outbox.on_their_way if reader.is_in_step else ():
-            if room <= 0 and not own.is_sent:
+            if not own.is_sent and ahead >= 2 and ahead_bytes >= WINDOW_BYTES:
                 self._ask_for_receipts()
                 break
-            room -= 0 if own.is_held or outbox.is_large(own) else own.size
+            if not own.is_held and not outbox.is_large(own):
+                ahead, ahead_bytes = ahead + 1, ahead_bytes + own.size
             if own.is_sent:
                 continue
             if outbox.is_large(own) and not has_turn:
