@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,13 +17,15 @@ class TensorPlace:
         self.name, self.owner, self.attribute = name, owner, attribute
         self.ties: list[TensorPlace] = []
         """Other places that hold this memory, or a part of it."""
-        self.is_parameter = isinstance(self.tensor, nn.Parameter)
+        self.is_parameter = attribute in owner._parameters
+        self.holder: Any = owner._parameters if self.is_parameter else owner._buffers
+        """Reading it is faster than `Module.__getattr__`."""
 
     @property
     def tensor(self) -> Tensor:
         """It is looked up anew each time, as modules do replace their tensors."""
-        held, key = self.owner._parameters, self.attribute  # faster than Module.__getattr__
-        tensor = held[key] if key in held else getattr(self.owner, key, None)
+        holder, key = self.holder, self.attribute
+        tensor = holder[key] if key in holder else getattr(self.owner, key, None)
         if not isinstance(tensor, Tensor):
             raise ConfigurationError(f"{self.name!r} left the module after it was wrapped")
         return tensor

@@ -16,6 +16,7 @@ from voidps.node import dtype_named
 from voidps.replica import Array
 from voidps.torch.changes.frozen import FrozenTensors
 from voidps.torch.changes.structure import Structure
+from voidps.torch.changes.watch import MEMORY, WRITES, Watch
 from voidps.torch.places import TensorPlace, places_of
 
 _STATISTICS = ("running_mean", "running_var")
@@ -132,6 +133,10 @@ class ModuleArrays:
         self._frozen = {n: s for n, s in self._slots.items() if s.place.is_parameter}
         self.trainable: list[str] = []
         """It only grows: a layer that is frozen again may still have progress to hand in."""
+        parameters = [slot.place for slot in self._frozen.values()]
+        self._memory, self._writes = Watch(parameters, MEMORY), Watch(parameters, WRITES)
+        # Apart, since many modules replace a buffer in every step.
+        self._buffers_memory = Watch((self.places[name] for name in self.buffers), MEMORY)
         self.look()
 
     def parameter_names(self) -> dict[Tensor, str]:
@@ -152,15 +157,26 @@ class ModuleArrays:
 
     def look(self) -> bool:
         """Find the module's tensors as they are now. True if `trainable` has grown."""
-        thawed = [name for name, slot in self._frozen.items() if slot.may_change()]
-        for name in thawed:
-            self.trainable.append(self._frozen.pop(name).place.name)
-        for name, slot in self._slots.items():
+        trained = len(self.trainable)
+        self._writes.on_change(self._thaw)
+        self._memory.on_change(lambda: self._rebind(self._slots))
+        self._buffers_memory.on_change(lambda: self._rebind(self.buffers))
+        return len(self.trainable) > trained
+
+    def _thaw(self) -> None:
+        if thawed := [name for name, slot in self._frozen.items() if slot.may_change()]:
+            self.trainable += [self._frozen.pop(name).place.name for name in thawed]
+            self._writes = Watch((slot.place for slot in self._frozen.values()), WRITES)
+
+    def _rebind(self, names: Iterable[str]) -> None:
+        for name in names:
+            slot = self._slots[name]
             if (array := slot.rebind()) is not None:
                 self.params[name] = array
-        staged = (slot.place for slot in self._slots.values() if slot.staging is not None)
-        self.off_host = {place.name: place.tensor for place in staged}
-        return bool(thawed)
+            if slot.staging is not None:
+                self.off_host[name] = slot.place.tensor
+            elif self.off_host:
+                self.off_host.pop(name, None)
 
     def pull(self, *, only_written: bool = False) -> None:
         """Make `params` show the module as it is now."""

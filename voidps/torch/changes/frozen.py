@@ -7,6 +7,7 @@ import xxhash
 from torch import Tensor
 
 from voidps.errors import ConfigurationError
+from voidps.torch.changes.watch import WRITES, Watch
 from voidps.torch.places import TensorPlace
 
 _BYTES_AT_ONCE = 1 << 26
@@ -20,8 +21,12 @@ class FrozenTensors:
             if not place.is_trained and all(each.is_parameter for each in place.with_ties)
         }
         self.checksums = {place.name: _checksum(place.tensor) for place in self._stamps}
+        self._watch = Watch(self._stamps, WRITES)
 
     def require_unchanged(self) -> None:
+        self._watch.on_change(self._look_closer)
+
+    def _look_closer(self) -> None:
         for place, stamp in self._stamps.items():
             if place.is_trained:
                 raise _changed(place, "requires a gradient now")

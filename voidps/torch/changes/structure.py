@@ -33,14 +33,17 @@ class Structure:
         self._layers = list(self._module.modules())  # kept alive, so that their ids stay theirs
         places = chain.from_iterable(place.with_ties for place in self._places)
         self._parameters = [place.tensor for place in places if place.is_parameter]
-        self._holders = _dicts(d for m in self._layers for d in (m._parameters, m._modules))
-        self._buffers = _dicts(layer._buffers for layer in self._layers)
+        holders = _dicts(d for m in self._layers for d in (m._parameters, m._modules, m._buffers))
+        self._empty = [holder for holder in holders if not holder]
+        self._holders = _dicts(d for m in self._layers for d in (m._parameters, m._modules) if d)
+        self._buffers = _dicts(layer._buffers for layer in self._layers if layer._buffers)
         self._noted = self._outline()
 
     def _outline(self) -> object:
         """It is cheap, and differs whenever `_changes` could find something."""
         return (
-            [*chain.from_iterable(self._holders), *chain.from_iterable(self._buffers)],
+            any(self._empty),
+            [*chain(*self._holders, *self._buffers)],
             [*map(id, chain.from_iterable(map(dict.values, self._holders)))],
             [buffer is None for buffer in chain.from_iterable(map(dict.values, self._buffers))],
             len({*map(Tensor.data_ptr, self._parameters)}),
