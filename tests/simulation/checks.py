@@ -107,8 +107,12 @@ def check_no_wait_outlasts_its_timeout(world):
 
 
 def check_budgets(world):
-    largest_message = world.new_model().nbytes + 1000
-    limit = world.scenario.buffer_bytes + largest_message
+    budget, model_bytes = world.scenario.buffer_bytes, world.new_model().nbytes
+    limit = budget + model_bytes + 1000  # one message may exceed it
+    # While a snapshot is fetched, the log may grow as large: the model, and a driver's state.
+    room_for_a_snapshot = max(1.25 * model_bytes + 100 - budget, 0)
     for queue, peak in world.peaks.items():
-        assert peak <= limit, f"the {queue} held {peak} bytes"
+        assert peak <= limit + (queue == "log") * room_for_a_snapshot, (
+            f"the {queue} held {peak} bytes"
+        )
     assert world.network.peak_unread_bytes <= limit + (64 << 10), "a link held too much"

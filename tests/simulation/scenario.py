@@ -112,7 +112,8 @@ class Scenario:
         usual = Script(0, steps, seconds / steps)
         span = seconds + 3 * delay * min(steps, 8) + 14 * delay
         scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]
-        if workers >= 3 and mode != "tables" and seed % 7 == 0:
+        # With a fixed threshold the guard judges only residuals, and most steps here leave none.
+        if workers >= 3 and mode not in ("tables", "fixed threshold") and seed % 7 == 0:
             scripts[seed % 3] = replace(scripts[seed % 3], step_size=WILD)
         if rng.random() < 0.15:
             guest = replace(usual, rank=workers, starts_at=rng.uniform(0.3, 1) * span)

@@ -196,8 +196,8 @@ class World:
                     raise
                 asyncio.current_task().uncancel()
                 await master.interrupt()
-            if (summary := await master.finish())["outcome"] != "interrupted":
-                self.summary = summary
+            # Even if it ends the job, a stopped master sees nobody off, so it is resumed.
+            self.summary = None if life.was_stopped else await master.finish()
 
     async def _tell_exits(self, master, hosts):
         """As a launcher tells every master."""
