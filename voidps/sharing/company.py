@@ -55,7 +55,9 @@ def _others(work: Work) -> list[Member]:
 
 
 def _earlier_steps(work: Work, rank: int) -> int:
-    return sum(m.steps for m in work.ledger.members.values() if m.rank == rank and not m.is_live)
+    """A worker that has just rejoined may still find itself among the departed."""
+    gone = (m for m in work.ledger.members.values() if not m.is_live and m.worker != work.worker)
+    return sum(member.steps for member in gone if member.rank == rank)
 
 
 def _shared_steps(member: Member) -> int:
