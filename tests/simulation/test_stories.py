@@ -1,6 +1,7 @@
 """Scenarios written out, for faults that seeds have found."""
 
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 from tests.simulated import simulated
 from tests.simulation.scenario import MASTER, Fault, Scenario, Script
 from tests.simulation.simulate import simulate
+from voidps.replica import Ledger, Member
+from voidps.sharing.company import steps_behind_residual
 from voidps.testing import Cluster
 
 
@@ -57,3 +60,10 @@ async def test_a_stop_that_meets_a_worker_as_it_leaves_keeps_its_step(tmp_path, 
             assert server.start_position == (1, 0)
             await server.finish()
     assert (params["w"] == 1).all()
+
+
+def test_a_worker_that_hands_in_as_it_rejoins_does_not_take_itself_for_its_predecessor():
+    departed = Member("me", rank=0, steps=5, is_live=False)  # its copy lacks its return so far
+    ledger = Ledger({"me": departed})
+    work = SimpleNamespace(worker="me", rank=0, steps=5, restored_steps=0, ledger=ledger)
+    assert steps_behind_residual(work) == 5
