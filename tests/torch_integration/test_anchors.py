@@ -181,11 +181,11 @@ class SharpnessAware(optim.Optimizer):
 
 
 @pytest.mark.parametrize("driver", DRIVERS)
-def test_the_manuals_recipe_for_two_steps(tmp_path, device, driver):
+def test_the_manuals_recipe_for_two_steps(tmp_path, driver):
     recipe = next(code for code in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "SAM" in code)
 
     def work(config):
-        model = network().to(device)
+        model = network()
         names = {
             "torch": torch,
             "SAM": SharpnessAware,

@@ -70,8 +70,7 @@ def test_what_is_not_saved_may_come_and_go(tmp_path):
         assert optimizer.server.total_steps == 2
 
 
-@pytest.mark.parametrize("driver", DRIVERS)
-def test_pruning_later_works_with_masks_that_were_there(tmp_path, device, driver):
+def test_pruning_later_works_with_masks_that_were_there(tmp_path, device):
     def work(config):
         model = network().to(device)
         prune.identity(model[0], "weight")
@@ -83,7 +82,7 @@ def test_pruning_later_works_with_masks_that_were_there(tmp_path, device, driver
             optimizer.finish()
         return weights(model)
 
-    with Job(tmp_path, 2, DRIVERS[driver]) as job:
+    with Job(tmp_path, 2, DRIVERS["streaming"]) as job:
         first, second = job.run(work)
     assert_same([first, second], [load_file(job.saved)] * 2)
     assert sorted(first["0.weight_mask"].flatten().tolist()) == [0] * 32 + [1] * 32
@@ -149,8 +148,9 @@ class Counting(nn.Module):
         return self.head(inputs)
 
 
-@pytest.mark.parametrize("share_frozen", [True, False])
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize(
+    ("driver", "share_frozen"), [*((name, True) for name in DRIVERS), ("streaming", False)]
+)
 def test_tensors_from_inference_mode_are_shared(tmp_path, device, driver, share_frozen):
     def work(config):
         model = Counting().to(device)

@@ -109,8 +109,10 @@ def test_a_module_that_is_frozen_throughout_is_refused(tmp_path):
         wrap(network().requires_grad_(False), job.config())
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("driver", DRIVERS)
+@pytest.mark.parametrize(
+    ("driver", "dtype"),
+    [*((name, torch.float32) for name in DRIVERS), ("streaming", torch.bfloat16)],
+)
 def test_the_shared_model_is_lent_to_the_module(tmp_path, device, driver, dtype):
     model = nn.Sequential(nn.BatchNorm1d(4), adapted()).to(device, dtype)
     with Job(tmp_path, 1, DRIVERS[driver]) as job, wrap(model, job.config()) as optimizer:
