@@ -152,7 +152,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             await self._role.apply_buffered()
 
     async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
-        return self.log_role.before_checkpoint(is_last)
+        return await self.log_role.before_checkpoint(is_last)
 
     def save_state(self) -> Mapping[str, Any]:
         return self._role.save_state() if self._role else {}

@@ -84,7 +84,9 @@ class LogMaster(LogRole):
         async with self.context.exclusive():
             await self._handle(self.leader.apply_buffered, self.context.now())
 
-    def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+        if is_last and (term := self.leader.term):
+            await self._handle(term.sequencer.publish_for_leavers, self.context.now())
         self._is_interrupted = is_last
         return self._saves.ask()
 

@@ -157,10 +157,17 @@ class Sequencer:
         self._parts[worker] = part.part
         self._handed_buffers.add(self._copy.shared.layout, part.buffers)
 
-    def publish(self, now: float) -> None:
-        if not self.is_closed and (update := self._publication(now, last=False)) is not None:
+    def publish(self, now: float, *, last: bool = False) -> None:
+        if not self.is_closed and (update := self._publication(now, last=last)) is not None:
             self.log(Publication(self._release(), update, self._held_buffers.means))
             self._held_buffers = buffers.BufferMean()
+
+    def publish_for_leavers(self, now: float) -> None:
+        """The master is stopping, and only workers that stay can send again what it holds."""
+        staying = {member.worker for member in self._copy.ledger.live} - self._wants_receipts
+        # Hand-ins would be published too, and handed in again.
+        if self._held.keys() - staying and not self.has_hand_ins:
+            self.publish(now, last=True)
 
     def close(self, now: float) -> None:
         if self.is_closed:
