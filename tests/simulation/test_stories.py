@@ -67,3 +67,13 @@ def test_a_worker_that_hands_in_as_it_rejoins_does_not_take_itself_for_its_prede
     ledger = Ledger({"me": departed})
     work = SimpleNamespace(worker="me", rank=0, steps=5, restored_steps=0, ledger=ledger)
     assert steps_behind_residual(work) == 5
+
+
+@pytest.mark.parametrize("mode", ["averaging", "streaming"])
+def test_a_stopped_master_keeps_what_a_leaver_gave_to_the_open_round(mode):
+    scripts = Script(0, steps=2, step_seconds=10), Script(1, 3, step_seconds=0.1, ending="leave")
+    stop = Fault(at=1.5, kind="stop", host=MASTER, lasts=0.5)
+    world = simulate(Scenario(0, mode, 2, scripts, (stop,)))
+    (leaver,) = world.lives_of("worker-1")
+    *_, page = (page for page in world.books.pages for part in page.parts if part.rank == 1)
+    assert leaver.ended_at < stop.at <= page.at < world.latest[MASTER].began_at

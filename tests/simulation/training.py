@@ -14,7 +14,7 @@ from tests.simulation.machines import now
 from tests.simulation.scenario import MASTER, MOST_STEPS, OBSERVER, Script
 from tests.simulation.steps import BLOCK, ROWS
 from tests.simulation.world import Life, World
-from voidps import ModelParameterServer
+from voidps import ModelParameterServer, VoidError
 from voidps.node import TrainerProvider
 from voidps.replica.log.protocol import Append, entry_size
 
@@ -101,6 +101,18 @@ class Training(World):
 
     def is_model_held(self):
         return any(life.is_running and life.has_joined for life in self.workers)
+
+    def exited(self, life):
+        """A master without files gives up if only newcomers reach it. Its user then tries again."""
+        reason = self.summary["reason"] if life.host == MASTER and self.summary else None
+        if reason and "cannot be resumed" in reason and self.disk(MASTER).was_wiped:
+            self.summary = None
+            if self.is_model_held():
+                self.events["an adoption was tried again"] += 1
+                self.restart([life], 1)
+            else:
+                life.error = VoidError(reason)
+        super().exited(life)
 
     def prepare_master(self, master, life):
         (driver,) = TrainerProvider.from_config(master.config).drivers
