@@ -40,6 +40,12 @@ PRINTS = {
         "faults": "| a worker and the master killed | LEARNT | LEARNT |",
         "plot": "wrote plot.png",
     },
+    "elastic": {
+        "once": "| 0 | 0 | 1209 of 1209 |",
+        "killed": "| 0 | N | 0 | 1209 of 1209 |",
+        "stopped": "| 0 | 0 | 1209 of 1209 |",
+        "straggler": "| N, N, N, N | N | N | N% |",
+    },
     "embedding": {"lag": "| median | N | N | N | N |"},
     "encoding": {"threshold": "N bytes an update"},
     "faults": {
