@@ -40,6 +40,8 @@ from voidps.replica.leases.table import (
 _LEASE_SECONDS = 1.0
 _MOST_LEASES_A_SECOND = 4
 _PART_OF_A_FAIR_SHARE = 0.5
+_STRAGGLER = 0.5
+"""One that is slower than this, beside the fastest."""
 
 
 class LeaseBooks(Protocol):
@@ -162,6 +164,11 @@ class Lessor:
         if not wanted.least or not wanted.rate:
             return wanted.least
         rates = [self._rates.get(worker) or wanted.rate for worker in self._books.unfinished]
+        # A straggler that still has stock gets no batch which it would end after everyone else.
+        own_seconds = (wanted.stock + 2 * wanted.batch_size) / wanted.rate
+        is_straggler = wanted.rate < _STRAGGLER * max(rates)
+        if wanted.stock and is_straggler and own_seconds > spans.size(on_offer) / sum(rates):
+            return 0
         seconds = max(_LEASE_SECONDS, len(rates) / _MOST_LEASES_A_SECOND)
         share = _PART_OF_A_FAIR_SHARE * wanted.rate / sum(rates)
         in_sight = min(spans.size(on_offer), wanted.plan.per_epoch)

@@ -16,6 +16,8 @@ class LeaseWanted(VoidMessage):
     claimed: tuple[LeasedSpan, ...]
     """What the worker takes itself to hold."""
     next_mark: int
+    stock: int
+    """The samples that it has not drawn yet."""
     least: int
     """How many more samples it needs if it is not to wait. With 0 it wants none."""
     rate: float

@@ -183,7 +183,7 @@ class Tenant:
         self._asked, self._is_link_new = self._asked + 1, False
         self._reserve.asked()
         least, rate = min(self._shortfall, self.plan.total), self._reserve.rate
-        held = (self._batch_size, self.leased, self._next_mark)
+        held = (self._batch_size, self.leased, self._next_mark, size(self._stock))
         return LeaseWanted(self._asked, self.plan, *held, least, rate, self.is_dry and is_delivered)
 
     @property
