@@ -309,7 +309,7 @@ class Leader:
             source = "the journal"
         absent = sorted(m.rank for m in copy.ledger.training if m.worker not in self._workers)
         self._recovered = {"from": source, "updates": copy.ledger.updates, "absent": absent}
-        loss = f"; whatever ranks {absent} alone had beyond that is lost" if absent else ""
+        loss = f"; beyond that, ranks {absent} have only what they saved" if absent else ""
         logger.warning("continuing from %s, at update %d%s", source, copy.ledger.updates, loss)
 
     def _is_congested(self, term: _Term) -> bool:
