@@ -23,6 +23,7 @@ from voidps.replica.log.entries import (
     Submission,
     Update,
 )
+from voidps.replica.log.ledger import Member
 from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing, Standing
 from voidps.replica.master.guard import Arrival, Guard, RankHistory
 from voidps.replica.model import buffers
@@ -163,10 +164,18 @@ class Sequencer:
             self._held_buffers = buffers.BufferMean()
 
     def publish_for_leavers(self, now: float) -> None:
-        """The master is stopping, and only workers that stay can send again what it holds."""
-        staying = {member.worker for member in self._copy.ledger.live} - self._wants_receipts
+        """The master is stopping. Nobody would send again what it holds of those that have left.
+
+        A round that closes early changes the training, so it is done for no other worker.
+        """
+        ledger = self._copy.ledger
+
+        def has_left(member: Member) -> bool:
+            is_replaced = ledger.last_of_rank(member.rank) is not member
+            return is_replaced or (member.worker in self._wants_receipts and not member.is_finished)
+
         # Hand-ins would be published too, and handed in again.
-        if self._held.keys() - staying and not self.has_hand_ins:
+        if any(has_left(ledger.members[worker]) for worker in self._held) and not self.has_hand_ins:
             self.publish(now, last=True)
 
     def close(self, now: float) -> None:
