@@ -74,6 +74,21 @@ async def test_it_leads_through_checkpoints_and_keeps_two_files(tmp_path):
     assert (source, moved < MODEL_BYTES / 5) == ("the journal", True)
 
 
+@simulated
+async def test_it_leads_through_restarts_and_only_now_and_then_needs_a_checkpoint(tmp_path):
+    settings = {"drivers": {"streaming": {}}, "workers": 2, "output": tmp_path}
+    async with Cluster(**settings) as cluster, pair(cluster) as both:
+        newest = []
+        for _ in range(6):
+            await asyncio.gather(*(train(server, 2) for server in both))
+            await cluster.restart_master()
+            await asyncio.sleep(1)
+            assert cluster.master.stats["recovered"]["from"] == "the journal"
+            newest.append(max(tmp_path.glob("checkpoints/0*")))
+        await restart_and_finish(cluster, both)
+    assert [newest.count(each) for each in sorted(set(newest))] == [4, 2]
+
+
 @pytest.mark.parametrize("fault", ["cut short", "a changed byte", "a full disk"])
 @simulated
 async def test_with_a_damaged_one_the_model_is_fetched(fault, tmp_path):

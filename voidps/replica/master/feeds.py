@@ -50,7 +50,7 @@ class Feeds:
         queued_bytes: Callable[[str], int],
         out: Outgoing,
     ) -> None:
-        """`history` is the last term's entries that led up to `copy`, as far as they are known."""
+        """`history` is the entries that led up to `copy`, as far as they are known."""
         self.log: IndexedTail[Entry] = IndexedTail(budget, copy.position.index - len(history))
         for entry in history:
             self.log.append(entry, entry_size(entry))

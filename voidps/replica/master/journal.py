@@ -2,11 +2,11 @@
 
 With them a restarted master comes by the workers' model without fetching it, and can send each
 worker the entries that it lacks. The journal is only a cache, and no stored format: it is read only
-while workers of its own term are alive. It is never synced, and whatever is missing or damaged ends
+while workers of the run are alive. It is never synced, and whatever is missing or damaged ends
 it there. The model is then fetched as it would be without one.
 
-Each checkpoint begins a file. A record in it is the number of its frames, a checksum of them, their
-sizes, and the frames of one `Logged`.
+Each checkpoint begins a file, and so does a master that goes on from the journal. A record is the
+number of its frames, a checksum of them, their sizes, and the frames of one `Logged`.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import shutil
 import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,14 +37,16 @@ _MOST_MODELS_A_FILE = 4
 """Links that carry more between two checkpoints soon carry the model too."""
 _MOST_SECONDS_A_FILE = 1.0
 """Training waits for each write, so a slow disk gets no more of them."""
+_MOST_FILES = 5
+"""A master that keeps dying has to write a checkpoint some time."""
 _HEAD = struct.Struct("<QQ")
 
 
 @dataclass(frozen=True)
 class Logged(VoidMessage):
-    position: Position
-    """Of a copy that has just folded the entry."""
+    before: Position
     entry: Entry
+    after: Position
 
 
 class Journal:
@@ -55,21 +57,27 @@ class Journal:
         self._codec = MessageCodec([*types, Logged])
         self._clock = clock
         self._path: Path | None = None
+        self._replayed_to: Position | None = None
         self._bytes_left, self._seconds_left = 0, 0.0
 
     def begin(self, copy: Copy) -> None:
         """A checkpoint of `copy` is being cut. Until that is safe, the file before it is needed."""
-        position, nbytes = copy.position, copy.shared.layout.nbytes
-        if nbytes < LEAST_MODEL_BYTES:
+        if (nbytes := copy.shared.layout.nbytes) < LEAST_MODEL_BYTES:
             return
-        path = self._folder / f"{position.term:06d}-{position.index:012d}.log"
-        self._bytes_left, self._seconds_left = _MOST_MODELS_A_FILE * nbytes, _MOST_SECONDS_A_FILE
+        path = self._start_file(copy.position, nbytes)
         with self._giving_up():
             self._folder.mkdir(parents=True, exist_ok=True)
             before = [each for each in self._files() if each < path][-1:]
             for each in set(self._files()) - set(before):
                 each.unlink()
-            self._path = path
+
+    def open_term(self, first: Logged, model_bytes: int) -> bool:
+        """Whether the new term goes on from the journal's end, and so needs no checkpoint yet."""
+        if first.before != self._replayed_to:
+            self.discard()
+        elif len(self._files()) < _MOST_FILES:
+            self._start_file(first.after, model_bytes)
+        return self._path is not None
 
     def write(self, records: Iterable[Logged]) -> None:
         for record in records:
@@ -96,19 +104,27 @@ class Journal:
         history: deque[Entry] = deque()
         nbytes, after = 0, None
         for record in itertools.chain.from_iterable(map(self._read, self._files())):
-            before = replace(record.position, index=record.position.index - 1)
-            if before != after:
+            if record.before != after:
                 if after == copy.position:
                     break
                 history, nbytes = deque(), 0
-            if before == copy.position:
+            if record.before == copy.position:
                 copy.fold(record.entry, algorithm)
-            after = record.position
+            after = record.after
             history.append(record.entry)
             nbytes += entry_size(record.entry)
             while nbytes > budget:
                 nbytes -= entry_size(history.popleft())
-        return list(history) if after == copy.position else []
+        if after != copy.position:
+            return []
+        self._replayed_to = after
+        return list(history)
+
+    def _start_file(self, position: Position, model_bytes: int) -> Path:
+        self._bytes_left = _MOST_MODELS_A_FILE * model_bytes
+        self._seconds_left = _MOST_SECONDS_A_FILE
+        self._path = self._folder / f"{position.term:06d}-{position.index:012d}.log"
+        return self._path
 
     def _files(self) -> list[Path]:
         return sorted(self._folder.glob("*.log"))

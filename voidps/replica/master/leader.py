@@ -257,9 +257,13 @@ class Leader:
             copy, entries, settings.budget, settings.patience, self._queued_bytes, self.out
         )
 
+        before = copy.position
+
         def on_logged(entry: Entry) -> None:
+            nonlocal before
             feeds.append(entry)
-            self.logged.append(Logged(copy.position, entry))
+            self.logged.append(Logged(before, entry, copy.position))
+            before = copy.position
             self._observation.folded(entry, copy)
 
         history = self.history if settings.is_guarded else None

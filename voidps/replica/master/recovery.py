@@ -107,7 +107,7 @@ class Recovery:
 
     def _has_survivor(self, saved: Position) -> bool:
         positions = (w.greeting.position for w in self._workers.values() if w.peer.trains)
-        return any(position and position.reign == saved.reign for position in positions)
+        return any(position and position.term >= saved.term for position in positions)
 
     def _may_give(self, worker: LinkedWorker) -> bool:
         is_known = worker.is_returning or not self.had_a_model

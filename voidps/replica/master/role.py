@@ -8,6 +8,7 @@ from voidps.errors import HandshakeError
 from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import TermOpened
 from voidps.replica.log.protocol import Greeting, SaveDone, SnapshotHeader
 from voidps.replica.master.guard import RankHistory
 from voidps.replica.master.journal import Journal
@@ -45,6 +46,7 @@ class LogMaster(LogRole):
             replay = partial(journal.replay, algorithm=algorithm, budget=config.buffer_bytes)
             self.leader.recovery.replay = replay
         self._journal = journal
+        self._goes_on_from_journal = False
         self._timer: float | None = None
         self._saves = WorkerSaves(context)
         self._is_interrupted = False
@@ -140,7 +142,8 @@ class LogMaster(LogRole):
         finally:
             self._set_timer(leader.deadline)
             if leader.copy is not None and not had_copy:
-                self.context.request_checkpoint()
+                if not self._goes_on_from_journal:
+                    self.context.request_checkpoint()
                 if leader.copy.ledger.is_started:
                     self.context.declare_started()
         self.tell_subscribers()
@@ -151,8 +154,11 @@ class LogMaster(LogRole):
         if self._journal and term and logged:
             if term.sequencer.is_closed:
                 self._journal.discard()  # the final model may need its room
-            else:
-                self._journal.write(logged)
+                return
+            if isinstance(logged[0].entry, TermOpened):
+                model_bytes = term.copy.shared.layout.nbytes
+                self._goes_on_from_journal = self._journal.open_term(logged[0], model_bytes)
+            self._journal.write(logged)
 
     def _set_timer(self, when: float | None) -> None:
         if when != self._timer:
