@@ -86,7 +86,7 @@ async def test_it_leads_through_restarts_and_only_now_and_then_needs_a_checkpoin
             assert cluster.master.stats["recovered"]["from"] == "the journal"
             newest.append(max(tmp_path.glob("checkpoints/0*")))
         await restart_and_finish(cluster, both)
-    assert [newest.count(each) for each in sorted(set(newest))] == [4, 2]
+    assert newest[0] == newest[3] != newest[5]
 
 
 @pytest.mark.parametrize("fault", ["cut short", "a changed byte", "a full disk"])

@@ -86,3 +86,9 @@ async def test_streaming_slows_its_rounds_for_a_slow_link_and_nobodys_steps(capl
     assert 5 < stats[0]["frequency"] <= 32, "the link carries a lap in 6.4 steps"
     assert stats[0]["rounds"] - stats[3]["rounds"] < 8
     assert "cannot keep up" not in caplog.text
+
+
+@simulated
+async def test_under_gradient_sharing_a_slow_link_slows_only_its_own_worker():
+    (*others, slow), _ = await steps_beside("gradient_sharing", 4, 600_000, 3)
+    assert min(others) >= 29 > slow
