@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from tests.simulation import checks
+from tests.simulation.checks.job import check_training
 from tests.simulation.machines import simulated_disks
 from tests.simulation.scenario import Scenario
 from tests.simulation.tables import Tables, check_tables
@@ -30,7 +30,7 @@ class Violation(AssertionError):
 def simulate(scenario, quiet=True):
     """Run a seed or a scenario, and return its world, or raise `Violation`."""
     scenario = Scenario.of(scenario) if isinstance(scenario, int) else scenario
-    kind, check = (Tables, check_tables) if scenario.shards else (Training, checks.check)
+    kind, check = (Tables, check_tables) if scenario.shards else (Training, check_training)
     with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder:
         world = kind(scenario, Path(folder))
         logging.disable(logging.CRITICAL if quiet else logging.NOTSET)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from safetensors.numpy import load_file
 
-from tests.simulation.checks import check_no_wait_outlasts_its_timeout
+from tests.simulation.checks.job import check_no_wait_outlasts_its_timeout
 from tests.simulation.machines import now
 from tests.simulation.scenario import MASTER
 from tests.simulation.world import World

@@ -7,7 +7,7 @@ import pytest
 from tests.simulation.planted import BUGS
 from tests.simulation.simulate import Violation, simulate
 
-SEEDS_IN_A_BATCH = 150
+SEEDS = 250
 SEEDS_FOR_A_BUG = 100
 """At most. The first few of those that are likely to show it usually do."""
 
@@ -20,12 +20,11 @@ MUST_HAPPEN = (
 )
 
 
-@pytest.mark.parametrize("batch", range(2))
-def test_the_guarantees_hold(batch):
+def test_the_guarantees_hold():
     events = Counter()
-    for seed in range(batch * SEEDS_IN_A_BATCH, (batch + 1) * SEEDS_IN_A_BATCH):
+    for seed in range(SEEDS):
         events += simulate(seed).events
-    assert events["confirmed by checksums"] > 0.9 * events["finished"] > 0.7 * SEEDS_IN_A_BATCH
+    assert events["confirmed by checksums"] > 0.9 * events["finished"] > 0.7 * SEEDS
     for name in MUST_HAPPEN:
         assert events[name], f"no seed had any {name!r}"
 

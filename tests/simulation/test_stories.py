@@ -1,4 +1,4 @@
-"""Scenarios written out, for faults that seeds have found."""
+"""Faults that seeds have found, written out so that no change of timing can hide them."""
 
 import asyncio
 from types import SimpleNamespace

@@ -4,14 +4,18 @@ import math
 
 from safetensors.numpy import load_file
 
-from tests.simulation.conservation import check_lives, check_positions, has_left_before_an_adoption
-from tests.simulation.guarding import check_guard, wild_parts
+from tests.simulation.checks.conservation import (
+    check_lives,
+    check_positions,
+    has_left_before_an_adoption,
+)
+from tests.simulation.checks.guarding import check_guard, wild_parts
+from tests.simulation.checks.shares import check_debts, check_shares
 from tests.simulation.scenario import EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
-from tests.simulation.shares import check_debts, check_shares
 from voidps import JobFinishedError, PeerLostError
 
 
-def check(world):
+def check_training(world):
     check_budgets(world)
     world.events["entries replayed from a journal"] += world.books.replayed
     assert not world.books.forgeries, world.books.forgeries[0]

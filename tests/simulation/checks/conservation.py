@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from tests.simulation.checks.shares import DUST
 from tests.simulation.scenario import MASTER, WILD
-from tests.simulation.shares import DUST
 from tests.simulation.steps import BLOCK, amounts
 from tests.simulation.training import rows_of
 
