@@ -11,10 +11,13 @@ from voidps.averaging.algorithm import Averaging, open_round
 from voidps.compression import BlockQuantiser
 from voidps.node.membership import Membership
 from voidps.node.requests.tasks import Tasks
+from voidps.node.storage.arrays import Storage
 from voidps.node.storage.room import Room
+from voidps.replica.log.algorithm import UpdateSize
 from voidps.replica.log.copy import Copy
 from voidps.replica.master import guard, recovery
 from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.role import LogMaster
 from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.master.sequencer import Sequencer
 from voidps.replica.reader.role import LogObserver
@@ -302,3 +305,30 @@ def chunk_hides_the_heartbeats():
 )
 def checkpoint_without_a_pause():
     return mock.patch.multiple(Tasks, pause=lambda _: None, is_idle=True)
+
+
+@bug("were answered", lambda job: job.shards and job.opens_with("stop"), seed=925)
+def shard_starts_from_an_empty_table():
+    return mock.patch.object(Storage, "restore", lambda *_: None)
+
+
+@bug(
+    "never logged",
+    lambda job: job.mode == "exact sharing" and job.opens_with("stop", EVERYONE),
+    seed=310,
+)
+def checkpoint_is_read_wrongly():
+    def spoil(role, _):
+        role.leader.recovery.checkpoint.shared.weights["w"][0] += 1
+
+    return after(LogMaster, "load_state", spoil)
+
+
+@bug(
+    "an exact job", lambda job: job.mode == "exact sharing" and job.wild_rank is not None, seed=126
+)
+def guard_judges_exact_jobs():
+    def size_of(_, update, *__):
+        return UpdateSize(float(abs(update.changes["w"]).max())) if update.changes else None
+
+    return mock.patch.object(GradientSharing, "size_of", size_of)

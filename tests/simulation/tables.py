@@ -65,9 +65,6 @@ class Tables(World):
     def is_needed(self, host):
         return host.startswith("shard") or super().is_needed(host)
 
-    def is_model_held(self):
-        return False
-
     @property
     def all_finished_at(self):
         """From then on the run may be sealed, and its shards gone."""
@@ -80,20 +77,18 @@ class Tables(World):
         super().restart(list(self.latest.values()) if is_rewind else lives, seconds)
 
     def exited(self, life):
+        """A job that a fault has cost a shard fails, and is started again."""
         if life.host != MASTER and life.began_at > self.all_finished_at:
             life.error = None
         if self.stops_under_way and isinstance(life.error, JobFinishedError):
             life.error, life.was_stopped = None, True
             return
         has_failed = life.host == MASTER and self.summary and self.summary["outcome"] == "failed"
-        is_cut_off = isinstance(life.error, PeerLostError | JobFinishedError) and self.is_needed(
-            life.host
-        )
-        since = self.latest["shard-0"].began_at
-        has_cause = any(
-            end >= since for _, end in self.spells(("partition", "freeze", "kill", "stop"))
-        )
-        if (has_failed or is_cut_off) and has_cause and self.master_died_at is None:
+        is_cut_off = isinstance(life.error, PeerLostError | JobFinishedError)
+        has_failed = has_failed or (is_cut_off and self.is_needed(life.host))
+        faults = self.spells(["partition", "freeze", "kill", "stop"])
+        has_cause = any(end >= self.latest["shard-0"].began_at for _, end in faults)
+        if has_failed and has_cause and self.master_died_at is None:
             self.summary, life.error = None, None
             self.events["a shard was lost"] += 1
             self.restart(list(self.latest.values()), 0.5)

@@ -70,6 +70,8 @@ class Training(World):
         super().__init__(scenario, folder)
         self.books = Books(self.new_model())
         self.peaks = Counter()
+        self.options = None
+        """The driver's, once a master has started."""
         self.programs |= {script.host: self._work for script in scenario.scripts}
         if scenario.observer_starts_at is not None:
             self.programs[OBSERVER] = self._observe
@@ -151,9 +153,8 @@ class Training(World):
                     raise Crash if script.ending == "crash" else KeyboardInterrupt
         life.stats = life.server.stats
         if not (life.was_stopped or life.was_killed):
-            self.events[
-                f"{'worker' if self.is_needed(life.host) else 'guest'}: {script.ending}"
-            ] += 1
+            kind = "worker" if self.is_needed(life.host) else "guest"
+            self.events[f"{kind}: {script.ending}"] += 1
         self.events["took up unsent progress"] += bool(np.any(life.inherited))
 
     async def _train(self, life, blocks):

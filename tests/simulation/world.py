@@ -38,7 +38,7 @@ class Life:
 
 
 class World:
-    """Subclasses say what runs on each host but the master's, and what must hold in the end."""
+    """Subclasses say what runs on each host but the master's."""
 
     def __init__(self, scenario, folder):
         self.scenario = scenario
@@ -64,11 +64,14 @@ class World:
         """The faults that found their target, in order."""
         self.stops_under_way = 0
         self.master_died_at = None
+        self.latest = {}
+        """Each host's last life."""
         self._folder = folder
         self._disks = {}
-        self.latest = {}
         self._down = {}
-        self._untold = {}
+        """By host, the task that will start it again."""
+        self._exits = {}
+        """By host, the rank and exit code of which every master has to hear."""
         self._helpers = []
         self._changed = asyncio.Event()
 
@@ -77,9 +80,12 @@ class World:
 
     def is_needed(self, host):
         """Whether the job waits for it, as it does not for a guest or an observer."""
-        return host == MASTER or host in [
-            s.host for s in self.scenario.scripts[: self.config.workers]
-        ]
+        own = self.scenario.scripts[: self.config.workers]
+        return host == MASTER or any(script.host == host for script in own)
+
+    def is_model_held(self):
+        """Whether the run could be adopted, were the master's disk lost now."""
+        return False
 
     def prepare_master(self, master, life): ...
 
@@ -152,7 +158,7 @@ class World:
         life.process = Process(partial(self._live, life), self.disk(host))
         life.process.task.add_done_callback(lambda _: self._changed.set())
         if host == MASTER:
-            self.meanwhile(self._tell_exits(life, list(self._untold)))
+            self.meanwhile(self._tell_exits(life, list(self._exits)))
 
     async def _live(self, life):
         logging.info("starts")
@@ -173,7 +179,7 @@ class World:
         for script in self.scenario.scripts:
             has_crashed = script.ending == "crash" and life.error is None
             if script.host == life.host and (self.is_needed(life.host) or has_crashed):
-                self._untold[life.host] = script.rank, int(has_crashed or life.error is not None)
+                self._exits[life.host] = script.rank, int(has_crashed or life.error is not None)
                 self.meanwhile(self._tell_exits(self.latest[MASTER], [life.host]))
 
     async def _serve(self, life):
@@ -202,12 +208,12 @@ class World:
     async def _tell_exits(self, master, hosts):
         """As a launcher tells every master."""
         await asyncio.sleep(6 * self.scenario.delay + 0.2)
-        while master.is_running and (hosts := [host for host in hosts if host in self._untold]):
+        while master.is_running and (hosts := [host for host in hosts if host in self._exits]):
             with contextlib.suppress(VoidError):
                 async with JobControl(self.config, transport=self.network.transport()) as job:
                     for host in hosts:
-                        if master.is_running and host in self._untold:
-                            await job.script_exited(*self._untold[host])
+                        if master.is_running and host in self._exits:
+                            await job.script_exited(*self._exits[host])
                 return
 
     def may_restart(self, life):
@@ -217,7 +223,7 @@ class World:
         """Kill those that still run, and start all of them again after a while."""
         self.kill(lives)
         for life in lives:
-            self._untold.pop(life.host, None)
+            self._exits.pop(life.host, None)
             if life.host in self._down:
                 self._down[life.host].cancel()
             self._down[life.host] = self.meanwhile(self._start_again(life, seconds))
