@@ -11,7 +11,8 @@ from tests.node.drivers import TALLY, Count, Tally
 from tests.simulated import simulated
 from voidps import ConfigurationError
 from voidps.node import archive_earlier_run
-from voidps.node.roles import checkpointing
+from voidps.node.roles import saved_state
+from voidps.node.roles.master import checkpointing
 from voidps.node.storage import tensor_file
 from voidps.testing import Cluster, MemoryNetwork
 
@@ -27,10 +28,10 @@ def checkpoints(output):
     return sorted((output / "checkpoints").iterdir())
 
 
-@pytest.mark.parametrize("copied", [0, checkpointing.MAX_COPIED_BYTES])
+@pytest.mark.parametrize("copied", [0, saved_state.MAX_COPIED_BYTES])
 @simulated
 async def test_checkpoints_under_load_are_consistent_across_shards(tmp_path, monkeypatch, copied):
-    monkeypatch.setattr(checkpointing, "MAX_COPIED_BYTES", copied)
+    monkeypatch.setattr(saved_state, "MAX_COPIED_BYTES", copied)
     settings = {"network": MemoryNetwork(delay=0.01, jitter=0.05), "checkpoint_every": 1}
     async with Cluster(drivers=TALLY, shards=3, output=tmp_path, **settings) as cluster:
         worker, seen = await cluster.worker(), set()

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 from tests.node.drivers import TALLY, Count, Tally
 from tests.simulated import simulated
 from voidps import ConfigurationError
-from voidps.node.roles.checkpointing import KEPT
+from voidps.node.roles.master.checkpointing import KEPT
 from voidps.testing import Cluster
 
 ODD = {"tests.node.test_resharding:OddTables": {}}

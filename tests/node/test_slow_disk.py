@@ -2,7 +2,7 @@ import asyncio
 
 from tests.replica.jobs import EXACT, add_ones, zeros
 from tests.simulated import simulated
-from voidps.node.roles.run_files import RunFiles
+from voidps.node.roles.master.run_files import RunFiles
 from voidps.testing import Cluster
 
 

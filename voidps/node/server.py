@@ -22,8 +22,8 @@ from voidps.node.plugin.provider import TrainerProvider
 from voidps.node.requests.vectors import AssignRequest, StorageDriver, VectorRequest, rows_of
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.handshake import link_settings
-from voidps.node.roles.master import MasterRole
-from voidps.node.roles.run_files import Beginning
+from voidps.node.roles.master.role import MasterRole
+from voidps.node.roles.master.run_files import Beginning
 from voidps.node.roles.shard import ShardRole
 from voidps.node.roles.worker import WorkerRole
 from voidps.node.router import Router

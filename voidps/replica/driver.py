@@ -151,8 +151,8 @@ class ReplicaDriver(Algorithm, TrainingDriver):
         if self._role is not None:
             await self._role.apply_buffered()
 
-    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
-        return await self.log_role.before_checkpoint(is_last)
+    async def before_checkpoint(self, is_interrupted: bool) -> Callable[[], object] | None:
+        return await self.log_role.before_checkpoint(is_interrupted)
 
     def save_state(self) -> Mapping[str, Any]:
         return self._role.save_state() if self._role else {}

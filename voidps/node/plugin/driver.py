@@ -142,11 +142,11 @@ class TrainingDriver:
 
     # State and results
 
-    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
+    async def before_checkpoint(self, is_interrupted: bool) -> Callable[[], object] | None:
         """On the master or a shard: `save_state` follows, with no other hook in between.
 
-        With `is_last`, the master is being interrupted. It commits any other checkpoint only when
-        the condition that is returned holds, or after `failure_timeout`.
+        `is_interrupted` is true on a master that stops after this checkpoint. During training, the
+        master commits one only when the returned condition holds, or after `failure_timeout`.
         """
         return None
 

@@ -17,7 +17,7 @@ from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.requests.client import Requests
 from voidps.node.requests.tasks import Tasks
-from voidps.node.roles.checkpointing import SavedState
+from voidps.node.roles.saved_state import SavedState
 from voidps.node.status import NodeStatus
 from voidps.node.storage.restoring import Restored
 

@@ -20,9 +20,9 @@ from voidps.node.protocol import (
     StopJob,
     Welcome,
 )
-from voidps.node.roles.checkpointing import ShardCheckpoints
 from voidps.node.roles.handshake import Greeter, may_go_public
 from voidps.node.roles.joining import JoiningRole
+from voidps.node.roles.shard_checkpoints import ShardCheckpoints
 from voidps.transport import Link
 
 

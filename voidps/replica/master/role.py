@@ -86,10 +86,10 @@ class LogMaster(LogRole):
         async with self.context.exclusive():
             await self._handle(self.leader.apply_buffered, self.context.now())
 
-    async def before_checkpoint(self, is_last: bool) -> Callable[[], object] | None:
-        if is_last and (term := self.leader.term):
+    async def before_checkpoint(self, is_interrupted: bool) -> Callable[[], object] | None:
+        if is_interrupted and (term := self.leader.term):
             await self._handle(term.sequencer.publish_for_leavers, self.context.now())
-        self._is_interrupted = is_last
+        self._is_interrupted = is_interrupted
         return self._saves.ask()
 
     def save_state(self) -> Mapping[str, Any]:

@@ -15,9 +15,9 @@ from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Finish, Goodbye, Hello, JobEnded, ScriptExited
 from voidps.node.roles.handshake import Greeter
-from voidps.node.roles.reports import Reports
-from voidps.node.roles.run_files import RunFiles
-from voidps.node.roles.shard_roster import ShardRoster
+from voidps.node.roles.master.reports import Reports
+from voidps.node.roles.master.run_files import RunFiles
+from voidps.node.roles.master.shard_roster import ShardRoster
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")

@@ -9,7 +9,7 @@ from typing import Any
 from voidps.config import Address
 from voidps.errors import ConfigurationError, JobFinishedError, ProtocolError, VoidError
 from voidps.node.concurrency import as_void_error, now
-from voidps.node.job import Outcome, Phase, Tally
+from voidps.node.job import Outcome, Phase
 from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
@@ -25,18 +25,19 @@ from voidps.node.protocol import (
     StopJob,
     Welcome,
 )
-from voidps.node.roles.admission import Admission
-from voidps.node.roles.adoption import Adoption
 from voidps.node.roles.base import BaseRole
-from voidps.node.roles.checkpointing import MasterCheckpoints
-from voidps.node.roles.model_file import write_model
-from voidps.node.roles.run_files import Beginning, RunFiles
-from voidps.node.roles.shard_roster import ShardRoster
+from voidps.node.roles.master.admission import Admission
+from voidps.node.roles.master.adoption import Adoption
+from voidps.node.roles.master.checkpointing import MasterCheckpoints
+from voidps.node.roles.master.model_file import write_model
+from voidps.node.roles.master.overview import Overview
+from voidps.node.roles.master.run_files import Beginning, RunFiles
+from voidps.node.roles.master.shard_roster import ShardRoster
+from voidps.node.roles.master.succession import Succession
 from voidps.node.router import HOLDERS
 from voidps.node.status import JobStatus, NodeState, Summary, as_json_data
 from voidps.node.storage import output, restoring
 from voidps.node.storage.room import Room, Write
-from voidps.node.succession import Succession
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")
@@ -51,6 +52,7 @@ class MasterRole(BaseRole):
         self.summary: Summary | None = None
         self._beginning, self._export = beginning, export
         self._stop: StopJob | None = None
+        self._is_resumed = False
         self._room = Room()
         self._succession = Succession(core)
         self._files = RunFiles(core, drivers.provider, self._room)
@@ -58,6 +60,8 @@ class MasterRole(BaseRole):
         self._admission = Admission(core, drivers, self._shards, self._files, self.recorder)
         self._adoption = Adoption(core, drivers, self._admission.greeter, self._files)
         self._checkpoints = MasterCheckpoints(core, self.tasks, self.state, self._room)
+        reports = self._admission.reports
+        self._overview = Overview(core, self.tasks, reports, self._checkpoints, self._room)
         core.router.route(StopJob, self._on_stop, HOLDERS)
         core.router.route(ScriptExited, self._admission.script_exited, [NodeRole.MASTER])
 
@@ -150,7 +154,7 @@ class MasterRole(BaseRole):
             if self.membership.phase is Phase.CLOSING:
                 reason = await self._close()
             else:
-                await self._checkpoints.write(is_last=True)
+                await self._checkpoints.write(is_interrupted=True)
                 self._announce(Outcome.INTERRUPTED, JobFinishedError("the job was interrupted"))
         except Exception as error:
             self.life.fail(as_void_error(error, VoidError, "the master"))
@@ -246,7 +250,7 @@ class MasterRole(BaseRole):
             if not membership.is_guest(rank)
         ]
         async with self.router.hook_lock:
-            updates = self._updates(self.drivers.tally())
+            updates = self._overview.updates(self.drivers.tally())
         if updates == 0:
             reasons.append("nothing was trained")
         else:
@@ -302,41 +306,14 @@ class MasterRole(BaseRole):
     # Figures
 
     def status(self) -> JobStatus:
-        membership, (tally, statistics) = self.membership, self.drivers.figures()
+        tally, statistics = self.drivers.figures()
         own = self.own_status(tally, statistics)
         own.address = self.address
-        workers = self._admission.reports.rows(NodeRole.WORKER)
-        for rank, row in workers.items():
-            row.state = membership.by_rank[rank].state
-            if counted := tally.workers.get(rank):
-                row.steps, row.lag = counted.steps, counted.lag
-                row.updates_held_back = counted.updates_held_back or None
-        status = JobStatus(
-            state=membership.outcome
-            or ("training" if membership.run_phase.is_started else "waiting"),
-            run=self.identity.run,
-            updates=self._updates(tally),
-            identical=tally.identical,
-            model_bytes=tally.model_bytes,
-            checkpoints_failed=self._checkpoints.failures,
-            held_back=[rank for rank, row in workers.items() if row.updates_held_back],
-            master=own,
-            shards=list(self._admission.reports.rows(NodeRole.SHARD).values()),
-            workers=list(workers.values()),
-        )
-        if problem := self._room.problem:
-            status.waiting_for_room = problem
-        return status
+        return self._overview.status(own, tally)
 
     def stats(self) -> dict[str, Any]:
         status = as_json_data(self.status())
         return dict(status.pop("master") | status)
-
-    def _updates(self, tally: Tally) -> int:
-        trained = dict(self._checkpoints.trained_by_shards)
-        for index, row in self._admission.reports.rows(NodeRole.SHARD).items():
-            trained[index] = max(row.steps, trained.get(index, 0))
-        return tally.updates + self.tasks.trained + sum(trained.values())
 
     async def each_second(self) -> None:
         if self.config.output and self.membership.by_rank and self.summary is None:

@@ -12,7 +12,7 @@ from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Hello
 from voidps.node.roles.handshake import Greeter
-from voidps.node.roles.run_files import Beginning, RunFiles
+from voidps.node.roles.master.run_files import Beginning, RunFiles
 from voidps.node.storage.output import RankRecord, RunRecord
 
 logger = logging.getLogger("voidps")
