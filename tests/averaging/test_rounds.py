@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from voidps.averaging.messages import Contribution
-from voidps.averaging.rounds import Rounds
+from voidps.averaging.rounds import Attendance
 from voidps.averaging.sums import SEGMENT, RoundSum, Segments
 from voidps.replica import Layout, Member
 from voidps.wire import VoidMessage
@@ -49,7 +49,7 @@ def give(rounds, member, now, *, is_last=True):
 
 
 def test_a_masters_first_round_begins_at_its_first_contribution():
-    rounds = Rounds(5)
+    rounds = Attendance(5)
     assert not rounds.is_due([A], 0)
     give(rounds, A, 0)
     assert rounds.missing([A, B]) == [B]
@@ -57,7 +57,7 @@ def test_a_masters_first_round_begins_at_its_first_contribution():
 
 
 def test_a_joiner_is_waited_for_once_it_has_contributed_or_the_others_have_gone():
-    rounds = Rounds(5)
+    rounds = Attendance(5)
     give(rounds, A, 0)
     assert rounds.is_due([A], 0)
     rounds.close([A, B, C], 0)
@@ -68,7 +68,7 @@ def test_a_joiner_is_waited_for_once_it_has_contributed_or_the_others_have_gone(
 
 
 def test_time_runs_only_while_a_giver_waits():
-    rounds = Rounds(5)
+    rounds = Attendance(5)
     give(rounds, A, 0)
     assert not rounds.is_due([B, C], 0)
     assert rounds.deadline is None
@@ -80,7 +80,7 @@ def test_time_runs_only_while_a_giver_waits():
     ("timeout", "others", "deadline"), [(60, [B], 7), (60, [B, C], 63), (None, [B], None)]
 )
 def test_a_slow_upload_is_left_behind_only_once_half_have_given(timeout, others, deadline):
-    rounds = Rounds(timeout)
+    rounds = Attendance(timeout)
     for member in A, *others:
         give(rounds, member, 0, is_last=False)
     give(rounds, A, 3)
@@ -89,7 +89,7 @@ def test_a_slow_upload_is_left_behind_only_once_half_have_given(timeout, others,
 
 
 def test_a_link_that_is_always_a_little_slow_is_no_longer_waited_for_until_it_is_quick_again():
-    rounds, now, waits = Rounds(60), 0, []
+    rounds, now, waits = Attendance(60), 0, []
     for transit in [0.3] * 7 + [0, 0]:
         give(rounds, A, now)
         waits.append(not rounds.is_due([A, B], now))

@@ -19,7 +19,7 @@ from voidps import Clipboard, ProtocolError, VoidMessage
 from voidps.averaging.messages import Contribution, RoundMean
 from voidps.averaging.options import AveragingOptions
 from voidps.averaging.outer_step import largest, outer_step
-from voidps.averaging.rounds import Rounds
+from voidps.averaging.rounds import Attendance
 from voidps.averaging.sums import RoundSum, Segments
 from voidps.replica import (
     Algorithm,
@@ -67,7 +67,7 @@ class Averaging(Algorithm):
         self._segments: Segments
         self._training_in = 0  # a worker's round
         self._gave_as: int | None = None  # its rank, while its contribution is on its way
-        self._rounds = Rounds(options.round_timeout)
+        self._attendance = Attendance(options.round_timeout)
         self._left_behind: set[str] = set()
 
     # On every copy
@@ -178,7 +178,7 @@ class Averaging(Algorithm):
         assert isinstance(update, Contribution)
         rounds_late = open_round(shared) - update.round
         is_kept = rounds_late <= _MOST_ROUNDS_CARRIED
-        self._rounds.add(giver, update, now, is_late=rounds_late > 0, is_kept=is_kept)
+        self._attendance.add(giver, update, now, is_late=rounds_late > 0, is_kept=is_kept)
         self.lateness = lateness = self.lateness or Lateness()
         if not is_kept:
             if update.is_last:
@@ -200,12 +200,12 @@ class Averaging(Algorithm):
         number, training = open_round(shared), ledger.training
         # A worker that was held back in the middle of its upload still waits for what was taken.
         is_stranded = not training and any(member.is_held_back for member in ledger.live)
-        if not (last or is_stranded or self._rounds.is_due(training, now)):
+        if not (last or is_stranded or self._attendance.is_due(training, now)):
             return None
         if (total := self.clipboard.unpin(_ON_CLIPBOARD, number)) is None:
             return None
         assert isinstance(total, RoundSum)
-        missing = {member.worker: member.rank for member in self._rounds.missing(training)}
+        missing = {member.worker: member.rank for member in self._attendance.missing(training)}
         if not last and missing.keys() - self._left_behind:
             logger.warning(
                 "round %d closes without the workers %s, whose steps or links are slow. "
@@ -214,10 +214,10 @@ class Averaging(Algorithm):
                 sorted(missing.values()),
             )
             self._left_behind.update(missing)
-        return RoundMean(total.result, self._rounds.close(training, now), total.has_weight)
+        return RoundMean(total.result, self._attendance.close(training, now), total.has_weight)
 
     def deadline(self) -> float | None:
-        return self._rounds.deadline
+        return self._attendance.deadline
 
     def _segments_of(self, layout: Layout) -> Segments:
         if not hasattr(self, "_segments"):

@@ -28,7 +28,7 @@ _TRANSITS_REMEMBERED = 5
 
 
 @dataclass
-class _Giver:
+class _Contributor:
     answered_at: float | None = None
     """When its last contribution was published or dropped."""
     transit_began: float | None = None
@@ -45,13 +45,13 @@ class _Giver:
         return math.inf if self.transit_began is None else self.transit_began + limit
 
 
-class Rounds:
+class Attendance:
     """With no `timeout`, a round waits for slow workers and slow links alike."""
 
     def __init__(self, timeout: float | None) -> None:
         self.deadline: float | None = None
         self._timeout = timeout
-        self._givers: dict[str, _Giver] = {}
+        self._givers: dict[str, _Contributor] = {}
         self._cohort: set[str] | None = None
         self._given: dict[str, int] = {}
         """The ranks of those whose last segment the open round holds, by worker."""
@@ -61,7 +61,7 @@ class Rounds:
     def add(
         self, member: Member, piece: Contribution, now: float, *, is_late: bool, is_kept: bool
     ) -> None:
-        giver = self._givers.setdefault(member.worker, _Giver())
+        giver = self._givers.setdefault(member.worker, _Contributor())
         if giver.transit_began is None:
             giver.training_seconds = piece.training_seconds
             answered_at = now if giver.answered_at is None else giver.answered_at
@@ -92,7 +92,7 @@ class Rounds:
         self.deadline = min(self._waits_from[worker] for worker in waiting) + self._timeout
         if len(waiting) >= len(missing):
             allowance = self._allowance([self._givers[worker] for worker in waiting])
-            awaited = (self._givers.get(member.worker, _Giver()) for member in missing)
+            awaited = (self._givers.get(member.worker, _Contributor()) for member in missing)
             self.deadline = min(self.deadline, max(g.waited_for_until(allowance) for g in awaited))
         return now >= self.deadline
 
@@ -110,7 +110,7 @@ class Rounds:
         self._given, self._waits_from, self.deadline = {}, {}, None
         return tuple(sorted(given.values()))
 
-    def _allowance(self, peers: list[_Giver]) -> float:
+    def _allowance(self, peers: list[_Contributor]) -> float:
         transit = median_low(giver.transits[-1] for giver in peers)
         training = median_low(giver.training_seconds for giver in peers)
         return _TIMES_THE_USUAL_TRANSIT * transit + _SHARE_OF_THE_TRAINING * training
