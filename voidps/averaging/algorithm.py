@@ -214,6 +214,7 @@ class Averaging(Algorithm):
                 sorted(missing.values()),
             )
             self._left_behind.update(missing)
+        self._left_behind.intersection_update(ledger.members)
         return RoundMean(total.result, self._attendance.close(training, now), total.has_weight)
 
     def deadline(self) -> float | None:

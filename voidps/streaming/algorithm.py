@@ -167,6 +167,7 @@ class Streaming(Algorithm):
         closed = self._rounds.close_if_due(training, plan, self._pace.not_before, now)
         if closed is None or (closed.is_last and not closed.parts and not self._merger.owed):
             return None
+        self._merger.remember_only(ledger.members)
         live = [member.worker for member in ledger.live]
         self._merger.merge(closed, shared.weights, max(ledger.steps_by_rank().values()), live)
         if closed.is_last:

@@ -125,6 +125,9 @@ class Merger:
         self.owed, self._credits = {}, Counter()
         self.reservoir = self.reservoir if keeps_reservoir else {}
 
+    def remember_only(self, members: Collection[str]) -> None:
+        self._heard.intersection_update(members)
+
     def save(self) -> dict[str, Any]:
         """Credits are left out: they belong to processes, and are soon earned again."""
         return {
