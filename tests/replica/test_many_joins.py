@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,10 @@ import pytest
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
 from tests.simulated import simulated
 from voidps.node import membership
+from voidps.replica import Ledger, Member
+from voidps.replica.log.entries import Forgotten
 from voidps.replica.master import forgetting
+from voidps.sharing.company import share_of_leaver
 from voidps.testing import Cluster, MemoryNetwork
 
 REMEMBERED = 3
@@ -87,3 +91,13 @@ async def test_a_process_that_comes_back_after_any_time_doubles_nothing(
             await finish(*both)
     assert set(both[1].params["w"]) == {both[1].total_steps} == {4 + visits}
     assert ("was away while 4 others joined" in caplog.text) == (visits > REMEMBERED)
+
+
+def test_a_resumed_leaver_s_share_counts_the_steps_of_forgotten_processes():
+    earlier = [Member(f"old {rank}", rank, steps=900, is_live=False) for rank in (0, 1)]
+    resumed = [Member(f"new {rank}", rank, steps=100, sequence=100) for rank in (0, 1)]
+    ledger = Ledger({member.worker: member for member in earlier + resumed})
+    work = SimpleNamespace(worker="new 0", rank=0, steps=100, restored_steps=900, ledger=ledger)
+    assert share_of_leaver(work) == 0.5
+    ledger.apply(Forgotten(("old 0", "old 1")))
+    assert share_of_leaver(work) == 0.5

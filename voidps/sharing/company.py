@@ -56,8 +56,9 @@ def _others(work: Work) -> list[Member]:
 
 def _earlier_steps(work: Work, rank: int) -> int:
     """A worker that has just rejoined may still find itself among the departed."""
-    gone = (m for m in work.ledger.members.values() if not m.is_live and m.worker != work.worker)
-    return sum(member.steps for member in gone if member.rank == rank)
+    present = (m for m in work.ledger.members.values() if m.is_live or m.worker == work.worker)
+    their_steps = sum(member.steps for member in present if member.rank == rank)
+    return max(work.ledger.steps_by_rank()[rank] - their_steps, 0)
 
 
 def _shared_steps(member: Member) -> int:
