@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from tests.averaging.jobs import adding, averaging_job, new_job
+from tests.replica.jobs import add_ones, together
 from tests.simulated import simulated
 from voidps.averaging import sums
 from voidps.replica.log.protocol import LARGE
 from voidps.replica.worker import uplink
+from voidps.testing import Cluster
 
 MBIT = 125_000
 
@@ -128,3 +130,21 @@ async def test_a_busy_master_has_to_buffer_only_a_few_segments_of_each_upload(sm
     async with averaging_job(1) as job:
         final = await job.run(script, params=model(100_000))
     assert (final["w"] == 20).all()
+
+
+@simulated
+async def test_a_stop_closes_no_round_for_a_worker_that_only_waits_for_receipts(
+    tmp_path, small_segments
+):
+    async with Cluster(drivers={"averaging": {"frequency": 1}}, workers=2, output=tmp_path) as job:
+        servers = [job.model_server(model(50_000)(), rank) for rank in (0, 1)]
+        async with together(*servers):
+            first = asyncio.create_task(add_ones(servers[0], 1))
+            await asyncio.sleep(1)
+            driver = job.master.provider.drivers[0]
+            assert driver.log_role.leader.term.sequencer._wants_receipts
+            await job.master.interrupt()
+            assert driver.ledger.updates == 0
+            await job.restart_master()
+            await asyncio.gather(first, add_ones(servers[1], 1))
+            assert (servers[0].params["w"] == 1).all()

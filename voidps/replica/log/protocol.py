@@ -132,7 +132,9 @@ class Ack(VoidMessage):
 
 @dataclass(frozen=True)
 class ReceiptsWanted(VoidMessage):
-    """From a worker that is about to go. Until then, `Held` would only cost a message a round."""
+    """From a worker that waits for `Held`. For others that would only cost a message a round."""
+
+    is_leaving: bool
 
 
 @dataclass(frozen=True)

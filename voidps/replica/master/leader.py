@@ -144,8 +144,8 @@ class Leader:
                 self._buffered.append((name, submission))
                 if not self.bypass:
                     self.apply_buffered(now)
-            case protocol.ReceiptsWanted():
-                term.sequencer.give_receipts(name)
+            case protocol.ReceiptsWanted(is_leaving):
+                term.sequencer.give_receipts(name, is_leaving=is_leaving)
             case LeaseWanted():
                 if refusal := term.lessor.request(name, message, now):
                     self.out.append(([name], refusal))

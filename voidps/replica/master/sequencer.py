@@ -55,6 +55,7 @@ class Sequencer:
         self._held: dict[str, deque[_Held]] = {}
         self._held_buffers = buffers.BufferMean()
         self._wants_receipts: set[str] = set()
+        self._leavers: set[str] = set()
         self._parts: dict[str, int] = {}
         self._handed_buffers = buffers.BufferMean()
 
@@ -138,8 +139,11 @@ class Sequencer:
         finished = (each.worker for each in members if each.is_finished)
         return Standing(taken, tuple(worker for worker in finished if worker in self._parts))
 
-    def give_receipts(self, worker: str) -> None:
+    def give_receipts(self, worker: str, *, is_leaving: bool) -> None:
         self._wants_receipts = {worker} | self._wants_receipts & self._copy.ledger.members.keys()
+        self._leavers &= self._wants_receipts
+        if is_leaving:
+            self._leavers.add(worker)
         self._send_receipt(worker)
 
     def hand_in(self, worker: str, part: HandIn, now: float) -> None:
@@ -172,7 +176,7 @@ class Sequencer:
 
         def has_left(member: Member) -> bool:
             is_replaced = ledger.last_of_rank(member.rank) is not member
-            return is_replaced or (member.worker in self._wants_receipts and not member.is_finished)
+            return is_replaced or (member.worker in self._leavers and not member.is_finished)
 
         # Hand-ins would be published too, and handed in again.
         if any(has_left(ledger.members[worker]) for worker in self._held) and not self.has_hand_ins:

@@ -14,13 +14,13 @@ WINDOW_BYTES = 2 << 20
 class Uplink:
     def __init__(self, reader: Reader, outbox: Outbox) -> None:
         self.awaits_turn = False
-        self.wants_receipts = False
-        self._has_asked_for_receipts = False
+        self.wants_receipts = self.is_leaving = False
+        self._asked: ReceiptsWanted | None = None
         self._reader = reader
         self._outbox = outbox
 
     def link_lost(self) -> None:
-        self.awaits_turn = self._has_asked_for_receipts = False
+        self.awaits_turn, self._asked = False, None
         self._outbox.unsend()
 
     def turn_given(self) -> None:
@@ -55,6 +55,7 @@ class Uplink:
             reader.send(TurnOver())
 
     def _ask_for_receipts(self) -> None:
-        if self._reader.is_in_step and not self._has_asked_for_receipts:
-            self._has_asked_for_receipts = True
-            self._reader.send(ReceiptsWanted())
+        request = ReceiptsWanted(self.is_leaving)
+        if self._reader.is_in_step and request != self._asked:
+            self._asked = request
+            self._reader.send(request)

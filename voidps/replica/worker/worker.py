@@ -161,6 +161,7 @@ class Worker:
             return
         work = self.work
         self._uplink.wants_receipts |= occasion is not Occasion.STEP
+        self._uplink.is_leaving |= occasion is Occasion.LEAVE
         self.outbox.make_room()
         try:
             buffers.require_finite(work.local.buffers, work.shared)
