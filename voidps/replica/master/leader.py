@@ -8,15 +8,14 @@ import logging
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from voidps.errors import HandshakeError, ProtocolError
-from voidps.node import LinkedWorker, Phase, Tally, WorkerTally
+from voidps.node import LinkedWorker, Phase, Tally
 from voidps.replica.leases.lessor import Lessor
 from voidps.replica.leases.messages import LeaseWanted
 from voidps.replica.log import protocol
 from voidps.replica.log.algorithm import Algorithm
-from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
+from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import (
     Departed,
     Ended,
@@ -32,6 +31,7 @@ from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing
 from voidps.replica.master import forgetting
 from voidps.replica.master.donors import Donors
 from voidps.replica.master.feeds import Feeds
+from voidps.replica.master.findings import Findings
 from voidps.replica.master.guard import RankHistory
 from voidps.replica.master.journal import Logged
 from voidps.replica.master.recovery import Recovery
@@ -81,7 +81,7 @@ class Leader:
         self.term: _Term | None = None
         self.home: SharedModel | None = None
         """The caller's arrays, in which the model is to be kept wherever it comes from."""
-        self.history: dict[int, RankHistory] = {}
+        self.guard_history: dict[int, RankHistory] = {}
         self.recovery = Recovery(settings.was_checkpointed, self.out)
         self._workers: Mapping[str, LinkedWorker] = {}
         self._phase = phase
@@ -92,10 +92,7 @@ class Leader:
         self._donors = Donors(self.out)
         self._turns = Turns(self.out)
         self._buffered: deque[tuple[str, Submission]] = deque()
-        self._first_checksum: str | None = None
-        self._final_checksum: str | None = None
-        self._identical: bool | None = None
-        self._recovered: dict[str, Any] | None = None
+        self._findings = Findings()
 
     @property
     def copy(self) -> Copy | None:
@@ -156,7 +153,7 @@ class Leader:
             case protocol.TurnOver():
                 self._turns.end(name, now)
             case protocol.FinalChecksum(checksum):
-                self._compare(worker, checksum)
+                self._findings.compare(worker, checksum)
             case protocol.StateWanted(donor):
                 self._donors.find(name, term.copy.ledger, self._workers, donor)
             case Forwarded(recipient, inner):
@@ -180,9 +177,7 @@ class Leader:
 
     def end(self) -> None:
         if self.term is not None:
-            self._final_checksum = model_checksum(self.term.copy.shared.params())
-            if self._final_checksum == self._first_checksum:
-                logger.warning("the model has not changed: were the params updated in place?")
+            self._findings.ends_with(self.term.copy)
             self.term.sequencer.log(Ended())
 
     def advance(self, now: float) -> None:
@@ -211,42 +206,13 @@ class Leader:
         self.deadline = min((when for when in deadlines if when is not None), default=None)
 
     def tally(self) -> Tally:
-        if self.term is None:
+        if (term := self.term) is None:
             return Tally()
-        copy, feeds = self.term.copy, self.term.feeds
-        lags = {each.rank: feeds.lag(each.worker) for each in list(copy.ledger.members.values())}
-        steps = copy.ledger.steps_by_rank()
-        held_back = {rank: past.updates_held_back for rank, past in list(self.history.items())}
-        workers = {r: WorkerTally(steps[r], lag, held_back.get(r, 0)) for r, lag in lags.items()}
-        details: dict[str, Any] = {
-            "log_bytes": self.term.feeds.log.nbytes,
-            "recovered": self._recovered,
-        }
-        if too_slow := [
-            {
-                "rank": worker.peer.rank,
-                "link_rate": round(v.link_rate),
-                "log_rate": round(v.log_rate),
-            }
-            for name, worker in self._workers.items()
-            if (v := self.term.feeds.verdict(name))
-        ]:
-            details["cannot_keep_up"] = too_slow
-        return Tally(
-            updates=copy.ledger.updates,
-            steps=copy.ledger.total_steps,
-            identical=self._identical,
-            model_bytes=copy.shared.layout.nbytes,
-            workers=workers,
-            details=details,
-        )
+        return self._findings.tally(term.copy, term.feeds, self._workers, self.guard_history)
 
     def _open_term(self, copy: Copy) -> None:
         settings = self._settings
-        if copy.position == ORIGIN:
-            self._first_checksum = model_checksum(copy.shared.params())
-        else:
-            self._report_recovery(copy)
+        self._findings.begins_with(copy, self.recovery, self._workers)
         if self.home is not None and self.home is not copy.shared:
             self.home.take_over(copy.shared)
             copy.shared = self.home
@@ -266,7 +232,7 @@ class Leader:
             before = copy.position
             self._observation.folded(entry, copy)
 
-        history = self.history if settings.is_guarded else None
+        history = self.guard_history if settings.is_guarded else None
         sequencer = Sequencer(copy, self._algorithm, on_logged, self.out, history)
         self.term = _Term(copy, feeds, sequencer, self._new_lessor(copy, sequencer))
         self.recovery = Recovery(True, [])  # let go of the checkpoint
@@ -304,24 +270,6 @@ class Leader:
         if self._phase.is_started and not ledger.is_started:
             log(Started())
 
-    def _report_recovery(self, copy: Copy) -> None:
-        worker = self._workers.get(self.recovery.source or "")
-        source = "the checkpoint" if worker is None else "an observer"
-        if worker is not None and worker.peer.trains:
-            source = f"worker {worker.peer.rank}"
-        elif worker is None and self.recovery.history:
-            source = "the journal"
-        absent = sorted(m.rank for m in copy.ledger.training if m.worker not in self._workers)
-        self._recovered = {"from": source, "updates": copy.ledger.updates, "absent": absent}
-        loss = f"; beyond that, ranks {absent} have only what they saved" if absent else ""
-        logger.warning("continuing from %s, at update %d%s", source, copy.ledger.updates, loss)
-
     def _is_congested(self, term: _Term) -> bool:
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
         return is_unsent or term.feeds.is_congested()
-
-    def _compare(self, worker: LinkedWorker, checksum: str) -> None:
-        matches = checksum == self._final_checksum
-        self._identical = matches and self._identical is not False
-        if not matches:
-            logger.error("worker %s ended with another model than the master's", worker.peer.rank)

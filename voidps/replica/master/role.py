@@ -102,7 +102,9 @@ class LogMaster(LogRole):
         has_room = term and not term.sequencer.has_hand_ins and not term.sequencer.is_closed
         snapshot = term.feeds.current_snapshot() if term and has_room else None
         header = json_form(SnapshotHeader).dump_python(copy.header(), mode="json")
-        history = json_form(dict[int, RankHistory]).dump_python(self.leader.history, mode="json")
+        history = json_form(dict[int, RankHistory]).dump_python(
+            self.leader.guard_history, mode="json"
+        )
         return {
             "header": header,
             "guard": history,
@@ -111,7 +113,7 @@ class LogMaster(LogRole):
 
     def load_state(self, state: dict[str, Any]) -> None:
         history = json_form(dict[int, RankHistory]).validate_python(state.pop("guard", {}))
-        self.leader.history = history
+        self.leader.guard_history = history
         self.leader.recovery.had_a_model = "header" in state
         if "header" in state:
             header = json_form(SnapshotHeader).validate_python(state.pop("header"))
