@@ -1,7 +1,9 @@
 """Checking what a caller hands to `ModelParameterServer`."""
 
+import contextlib
 import copy
 import inspect
+import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -83,3 +85,15 @@ def _split(local: LocalModel, flat: Array) -> dict[str, Array]:
         raise ConfigurationError(f"the update has {flat.size} values for {sum(sizes)} weights")
     pieces = np.split(flat.reshape(-1), np.cumsum(sizes)[:-1])
     return {n: piece.reshape(weights[n].shape) for n, piece in zip(weights, pieces, strict=True)}
+
+
+def step_counts(samples: Any, iteration: Any, epoch: Any) -> tuple[int, int | None, int]:
+    position = None if iteration is None else _count("iteration", iteration)
+    return _count("samples", samples), position, _count("epoch", epoch)
+
+
+def _count(name: str, value: Any) -> int:
+    with contextlib.suppress(TypeError):
+        if 0 <= (count := operator.index(value)) < 2**63:
+            return count
+    raise ConfigurationError(f"{name} must be a whole number, 0 or more, not {value!r}")

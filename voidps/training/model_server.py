@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import operator
 from collections.abc import Callable, Collection, Mapping
 from types import TracebackType
 from typing import Any, NoReturn, Self, SupportsFloat
@@ -17,7 +16,14 @@ from voidps.replica.log.transfer import StateProvider
 from voidps.replica.saved.moment import UPDATER
 from voidps.replica.worker.calls import WorkerCalls
 from voidps.replica.worker.role import LogWorker
-from voidps.training.arguments import local_model, plain, replica_driver, subtract_update, twin_of
+from voidps.training.arguments import (
+    local_model,
+    plain,
+    replica_driver,
+    step_counts,
+    subtract_update,
+    twin_of,
+)
 from voidps.training.runs import ScriptRuns
 from voidps.training.stopping import STOPS, StopSignals, stop_worker
 from voidps.transport import Transport
@@ -238,11 +244,11 @@ class ModelParameterServer:
         `iteration` counts this rank's syncs. Raises `NonFiniteUpdateError` if the step spoilt a
         weight, after undoing it.
         """
-        await self._training_calls().sync(*_step_counts(samples, iteration, epoch))
+        await self._training_calls().sync(*step_counts(samples, iteration, epoch))
 
     def _sync_if_quiet(self, samples: int, iteration: int | None, epoch: int) -> bool:
         """For the blocking API, on the caller's thread."""
-        return self._training_calls().sync_if_quiet(*_step_counts(samples, iteration, epoch))
+        return self._training_calls().sync_if_quiet(*step_counts(samples, iteration, epoch))
 
     async def send_update(
         self, update: Mapping[str, Array] | Array, iteration: int | None = None, epoch: int = 0
@@ -363,15 +369,3 @@ class ModelParameterServer:
 
 def _copy_of_model(driver: ReplicaDriver) -> Arrays:
     return {name: array.copy() for name, array in driver.model_arrays().items()}
-
-
-def _step_counts(samples: Any, iteration: Any, epoch: Any) -> tuple[int, int | None, int]:
-    position = None if iteration is None else _count("iteration", iteration)
-    return _count("samples", samples), position, _count("epoch", epoch)
-
-
-def _count(name: str, value: Any) -> int:
-    with contextlib.suppress(TypeError):
-        if 0 <= (count := operator.index(value)) < 2**63:
-            return count
-    raise ConfigurationError(f"{name} must be a whole number, 0 or more, not {value!r}")

@@ -19,6 +19,7 @@ from voidps.replica.log.protocol import LARGE, FinalChecksum
 from voidps.replica.saved.moment import UPDATER
 from voidps.replica.worker.pauses import Pauses
 from voidps.replica.worker.role import LogWorker
+from voidps.replica.worker.waiting import awaited_by
 
 logger = logging.getLogger("voidps")
 
@@ -278,24 +279,10 @@ class WorkerCalls:
             self._role.observation.notify_of_updates()
             await context.wait(is_worth_folding, reminder - context.now())
             if context.now() >= reminder:
-                logger.warning("worker %d is waiting for %s", worker.work.rank, self._awaited())
+                awaited = awaited_by(worker, context.configuration)
+                logger.warning("worker %d is waiting for %s", worker.work.rank, awaited)
                 patience *= 2
                 reminder = context.now() + patience
-
-    def _awaited(self) -> str:
-        worker, config = self.worker, self._context.configuration
-        ledger = worker.work.ledger
-        if not self._reader.is_in_step or self._reader.inbox.is_downloading:
-            return f"the model from the master at {config.master}"
-        if worker.states.is_fetching:
-            return "a live worker to end its step and send its optimizer's state"
-        if not ledger.is_started:
-            return f"{config.workers} workers to join; {len(ledger.live)} have"
-        others = [m for m in ledger.training if m.worker != worker.work.worker]
-        if not others or not worker.is_delivered:
-            return f"the master at {config.master}"
-        slowest = sorted(others, key=lambda member: member.clock)[:8]
-        return ", ".join(f"worker {member.rank} (at step {member.steps})" for member in slowest)
 
     async def _run(self, work: Callable[..., _Result], *args: Any) -> _Result:
         async with self._context.exclusive():

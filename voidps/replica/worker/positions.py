@@ -20,7 +20,7 @@ class Positions:
     def last_given(self) -> Counts:
         return self._passed[0]
 
-    def held_back(self, now: Counts, steps_unsent: int) -> Counts:
+    def to_submit(self, now: Counts, steps_unsent: int) -> Counts:
         passed = self._passed
         passed.append(now)
         while len(passed) > 1 and passed[1].steps <= now.steps - steps_unsent:

@@ -224,6 +224,6 @@ class Worker:
 
     def _submit(self, update: Update | None, values: Arrays, steps_unsent: int = 0) -> None:
         now = self.work.progress(self._submitted.sequence + 1)
-        self._submitted = self.work.positions.held_back(now, steps_unsent)
+        self._submitted = self.work.positions.to_submit(now, steps_unsent)
         self.changes.submit(Submission(self._submitted, update, values))
         self._uplink.flush()
