@@ -33,7 +33,7 @@ class JobEpochLoop(_TrainingEpochLoop):
     __slots__ = ("_fetcher", "_is_validation_due", "_reported", "fit", "plain")
 
     def __init__(self, plain: _TrainingEpochLoop, fit: JobFit) -> None:
-        self.__dict__ = vars(plain)
+        self.__dict__ = vars(plain)  # type: ignore[misc]
         self.plain, self.fit = plain, fit
         self._fetcher = _TurnFetcher(FitTurn())
         self._is_validation_due = False
@@ -45,10 +45,10 @@ class JobEpochLoop(_TrainingEpochLoop):
         for step in range(steps_done(self.trainer), clock.step):
             self._count_epochs(step // clock.steps_per_epoch)
             self._tick_without_training(step + 1)
-            self._batches_that_stepped += 1
+            self.plain._batches_that_stepped += 1
         self._count_epochs(clock.step // clock.steps_per_epoch)
         if self._resuming_from_checkpoint and self._is_automatic:
-            self._batches_that_stepped = self.global_step
+            self.plain._batches_that_stepped = self.global_step
         for loop in (fit_loop, self, self.val_loop):
             loop.on_iteration_done()
 
@@ -111,7 +111,7 @@ class JobEpochLoop(_TrainingEpochLoop):
         with self.fit.sync.shared_model() if self._is_validation_due else nullcontext():
             self.on_advance_end(self._fetcher)
         every = trainer.log_every_n_steps
-        if self._is_validation_due or (every and self._batches_that_stepped % every == 0):
+        if self._is_validation_due or (every and self.plain._batches_that_stepped % every == 0):
             self.report()
 
     def _tick_without_training(self, step: int) -> None:

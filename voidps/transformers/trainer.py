@@ -27,6 +27,8 @@ class Trainer(transformers.Trainer):
     With no job it is the library's own. `share_frozen` and `resume` are `DistributedOptimizer`'s.
     """
 
+    control: transformers.TrainerControl
+
     def __init__(
         self,
         *args: Any,

@@ -52,10 +52,12 @@ class Recorder:
     """`add` only takes note. The other methods block, and may run on another thread."""
 
     def __init__(self, config: VoidConfiguration) -> None:
-        folder = config.output
-        self._lines = folder and _Backlog(folder / output.METRICS)
-        wants_events = config.tensorboard and folder
-        self._events = _Backlog(wants_events / output.TENSORBOARD) if wants_events else None
+        self._lines: _Backlog | None = None
+        self._events: _Backlog | None = None
+        if config.output is not None:
+            self._lines = _Backlog(config.output / output.METRICS)
+            if config.tensorboard:
+                self._events = _Backlog(config.output / output.TENSORBOARD)
         self._began = time.time()
         self._writing = threading.Lock()
 

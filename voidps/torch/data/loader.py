@@ -82,7 +82,7 @@ def _order(plan: DataPlan, epoch: int) -> Sequence[int]:
         return range(plan.samples)
     # Unlike NumPy's newer generators, this one gives the same numbers in every version.
     generator = np.random.RandomState([*divmod(plan.seed, 2**32), *divmod(epoch, 2**32)])
-    return memoryview(generator.permutation(plan.samples))  # its items are plain ints
+    return generator.permutation(plan.samples).data  # its items are plain ints
 
 
 def _length_of(dataset: object) -> int:

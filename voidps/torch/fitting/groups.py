@@ -134,7 +134,7 @@ def _unsplit(loader: DataLoader[Any]) -> DataLoader[Any]:
     loader = copy.copy(loader)
     vars(loader).update(sampler=whole, batch_sampler=copy.copy(loader.batch_sampler))
     if loader.batch_sampler is not None:
-        loader.batch_sampler.sampler = whole  # type: ignore[union-attr]
+        loader.batch_sampler.sampler = whole  # type: ignore[attr-defined]
     return loader
 
 
