@@ -5,6 +5,7 @@ import sys
 
 from voidps.cli.text import outlast_full_disk, print_error
 from voidps.config import Address, VoidConfiguration
+from voidps.config.later_runs import first_run, run_after
 from voidps.config.values import Role
 from voidps.errors import ConfigurationError
 from voidps.launch.host import host_node, log_to_stderr
@@ -35,7 +36,7 @@ def run_node(config: VoidConfiguration, role: Role, *, resume: bool, adopt: bool
         node = VoidParameterServer(config, NodeRole[role.upper()], resume=resume, adopt=adopt)
         while (ending := asyncio.run(host_node(node, announce))).finished_runs:
             config = with_port(config, Address.parse(node.address).port)
-            config = config.after_runs(ending.finished_runs)
+            config = run_after(ending.finished_runs, first_run(config, len(ending.finished_runs)))
             node = VoidParameterServer(config, NodeRole.MASTER, resume=resume)
     if ending.outcome is Outcome.FAILED:
         print_error(str(ending))

@@ -113,14 +113,6 @@ class VoidConfiguration(BaseModel):
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return self._build(given | changes, _without(self._origins, changes))
 
-    def after_runs(self, finished: tuple[str, ...]) -> Self:
-        """For the run that follows these in one script. Its output is `run-2`, and so on."""
-        output = self.output
-        if output is not None:
-            is_of_the_last = output.name == f"run-{len(finished)}" and len(finished) > 1
-            output = (output.parent if is_of_the_last else output) / f"run-{len(finished) + 1}"
-        return self.replace(finished_runs=finished, output=output)
-
     def secret(self) -> str | None:
         """The content of `secret_file` or, without one, of the variable VOIDPS_SECRET."""
         if self.secret_file is None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Protocol
 
 from voidps.config import Address, VoidConfiguration
+from voidps.config.later_runs import run_after
 from voidps.launch import policy
 from voidps.launch.backends.backend import Backend, NodeProcess
 from voidps.launch.endings import JobEnding
@@ -48,7 +49,7 @@ class Supervisor:
     @property
     def run_config(self) -> VoidConfiguration:
         """That of the run that the scripts have come to."""
-        return self._config.after_runs(self._finished_runs) if self._finished_runs else self._config
+        return run_after(self._finished_runs, self._config)
 
     async def run(self) -> JobEnding:
         """Run every node until the job ends. It takes over SIGINT and SIGTERM meanwhile."""

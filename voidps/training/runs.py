@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from voidps.config import VoidConfiguration
+from voidps.config.later_runs import run_after
 from voidps.errors import JobFinishedError
 from voidps.node import Outcome
 
@@ -36,7 +37,7 @@ class ScriptRuns:
             config = config.replace(rank=min(self._ranks))
         if config.output != self.first_output and not config.finished_runs:
             return config.replace(finished_runs=finished)  # the script has named a folder itself
-        return config.replace(output=self.first_output).after_runs(finished)
+        return run_after(finished, config.replace(output=self.first_output))
 
     def joined(self, run: str, rank: int) -> None:
         self._ranks.add(rank)
