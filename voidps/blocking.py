@@ -226,7 +226,7 @@ class ModelParameterServer:
 
     @property
     def _calls(self) -> WorkerCalls:
-        """For the loader, which gives their coroutines to `_run`."""
+        """For the module sync, which gives their coroutines to `_run`."""
         return self._server._training_calls()
 
     def _read(self, function: Callable[[], _Result]) -> _Result:

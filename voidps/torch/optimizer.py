@@ -59,8 +59,7 @@ class DistributedOptimizer(Optimizer):
         self.config, self.server = self._sync.config, self._sync.server
         self.skipped_steps = 0
         self._entered = False
-        self._may_lack_split = self.config.workers > 1
-        """Until an `ElasticLoader` is made, or the first step has looked at who calls it."""
+        self._has_stepped = False
 
     def __enter__(self) -> Self:
         self._entered = True
@@ -87,8 +86,8 @@ class DistributedOptimizer(Optimizer):
         A NaN or an infinity in a gradient skips the step, with a warning; the position moves on.
         """
         self._sync.before_step()
-        if self._may_lack_split:
-            self._may_lack_split = False
+        is_first, self._has_stepped = not self._has_stepped, True
+        if is_first and self.config.workers > 1 and not self._sync.has_loader:
             warn_of_unsplit_data()
         try:
             loss = self._step_if_finite(closure)

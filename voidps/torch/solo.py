@@ -20,6 +20,8 @@ logger = logging.getLogger("voidps.torch")
 class SoloSync:
     """`ModuleSync`'s interface. Nothing is shared, so a module may have any number of these."""
 
+    has_loader = False
+
     def __init__(self, module: nn.Module, optimizer: Optimizer) -> None:
         self.module, self.config = module, VoidConfiguration()
         self.admit(parameters_of(optimizer))

@@ -7,7 +7,7 @@ its optimizer's steps, and then `finish` and `close`.
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -18,6 +18,8 @@ from voidps.blocking import ModelParameterServer
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, JobFinishedError, NonFiniteUpdateError
 from voidps.replica import Array
+from voidps.replica.leases.tenant import Tenant
+from voidps.replica.worker.calls import WorkerCalls
 from voidps.torch.anchors import Anchors
 from voidps.torch.changes.loads import Loads
 from voidps.torch.device.model import ModuleModel
@@ -69,8 +71,8 @@ class ModuleSync:
         self._finished = self._closed = self._is_checked = self._shows_shared = False
         self.admit(parameters_of(optimizer))
         with ExitStack() as on_failure:
-            self._claim_place()
-            on_failure.callback(self._give_up_place)
+            self._claim_seat()
+            on_failure.callback(self._give_up_seat)
             self._anchors = Anchors(optimizer, self._arrays.tensors())
             on_failure.callback(self._anchors.close)
             self._loads = Loads(module, self._arrays.places.values())
@@ -127,6 +129,20 @@ class ModuleSync:
             # The same batch reached a running statistic, which sync has now put back.
             self.sync(samples, iteration, epoch)
 
+    @property
+    def tenant(self) -> Tenant:
+        return self.server._calls.worker.work.tenant
+
+    @property
+    def has_loader(self) -> bool:
+        return self.tenant.plan is not None
+
+    def fetch_lease(self) -> None:
+        self._wait_in(WorkerCalls.fetch_lease)
+
+    def wait_for_lease(self) -> None:
+        self._wait_in(WorkerCalls.wait_for_lease)
+
     def finish(self, stop: bool) -> None:
         if not self._finished:
             self._undo_last_load()
@@ -138,7 +154,7 @@ class ModuleSync:
         if self._closed:
             return
         self._closed = True
-        self._give_up_place()
+        self._give_up_seat()
         self._anchors.close()
         self._loads.close()
         try:
@@ -166,6 +182,10 @@ class ModuleSync:
         with self._local.as_caller():
             return pack_state(self._optimizer, self._arrays.parameter_names())
 
+    def _wait_in(self, call: Callable[[WorkerCalls], Coroutine[Any, Any, None]]) -> None:
+        self.require_open()
+        self._exchange(lambda: self.server._run(call(self.server._calls)))
+
     def _exchange(self, call: Callable[..., object], *arguments: object) -> None:
         """The server reads and writes the module's arrays only inside `call`."""
         if not self._is_checked:
@@ -189,7 +209,7 @@ class ModuleSync:
         if name := self._loads.undo():
             warnings.warn(_LOADED.format(name), RuntimeWarning, stacklevel=4)
 
-    def _claim_place(self) -> None:
+    def _claim_seat(self) -> None:
         with _joined_lock:
             if any(map(self._is_same_worker_as, _joined)):
                 raise ConfigurationError(
@@ -199,7 +219,7 @@ class ModuleSync:
                 )
             _joined.add(self)
 
-    def _give_up_place(self) -> None:
+    def _give_up_seat(self) -> None:
         with _joined_lock:
             _joined.discard(self)
 

@@ -64,7 +64,6 @@ class ElasticLoader(LeasedBatches):
         if plan.total >= END_OF_ORDER:
             raise ConfigurationError(f"epochs={epochs} is too many")
         order = partial(_order, plan)
-        optimizer._may_lack_split = False
         super().__init__(dataset, optimizer._sync, plan, order, self.batch_size, **keywords)
 
     def __len__(self) -> NoReturn:

@@ -1,11 +1,9 @@
 """Where a loader's leases come from: from the job, or, with no job, straight from the plan."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from typing import Protocol
 
 from voidps.errors import ConfigurationError
 from voidps.replica.leases.table import DataPlan, LeasedSpan
-from voidps.replica.worker.calls import WorkerCalls
 from voidps.torch.solo import SoloSync
 from voidps.torch.sync import ModuleSync
 
@@ -32,15 +30,14 @@ class JobLeases:
     def __init__(self, sync: ModuleSync, plan: DataPlan, batch_size: int, ahead: int) -> None:
         """`ahead` is how many batches are drawn before the first is handed out."""
         sync.require_open()
-        self._sync = sync
-        self._tenant = sync.server._calls.worker.work.tenant
-        if self._tenant.plan is not None:
+        self._sync, self._tenant = sync, sync.tenant
+        if sync.has_loader:
             raise ConfigurationError(
                 "this worker already has an ElasticLoader, and a job has only one. Make it once, "
                 "with epochs=, and join several data sets with torch.utils.data.ConcatDataset"
             )
         self._tenant.enrol(plan, batch_size, ahead)
-        self._call(WorkerCalls.fetch_lease)
+        sync.fetch_lease()
 
     @property
     def trained(self) -> int:
@@ -48,7 +45,7 @@ class JobLeases:
 
     def draw(self) -> LeasedSpan | None:
         if (batch := self._tenant.draw()) is None and self._tenant.expects_more:
-            self._call(WorkerCalls.fetch_lease)
+            self._sync.fetch_lease()
             return self._tenant.draw() if self._tenant.has_stock else None
         return batch
 
@@ -60,13 +57,8 @@ class JobLeases:
         self._tenant.rewind()
 
     def wait_for_more(self) -> bool:
-        self._call(WorkerCalls.wait_for_lease)
+        self._sync.wait_for_lease()
         return self._tenant.has_stock
-
-    def _call(self, call: Callable[[WorkerCalls], Coroutine[Any, Any, None]]) -> None:
-        self._sync.require_open()
-        server = self._sync.server
-        self._sync._exchange(lambda: server._run(call(server._calls)))
 
 
 class SoloLeases:
