@@ -7,28 +7,19 @@ from functools import partial
 from typing import Any
 
 from voidps.config import Address
-from voidps.errors import ConfigurationError, JobFinishedError, ProtocolError, VoidError
+from voidps.errors import ConfigurationError, JobFinishedError, VoidError
 from voidps.node.concurrency import as_void_error, now
 from voidps.node.job import Outcome, Phase
 from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.protocol import (
-    ControlHello,
-    Fault,
-    Hello,
-    JobEnded,
-    Reply,
-    ScriptExited,
-    StatusRequest,
-    StopJob,
-    Welcome,
-)
+from voidps.node.protocol import ControlHello, Fault, Hello, JobEnded, ScriptExited, StopJob
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.master.admission import Admission
 from voidps.node.roles.master.adoption import Adoption
 from voidps.node.roles.master.checkpointing import MasterCheckpoints
+from voidps.node.roles.master.launchers import answer_launcher
 from voidps.node.roles.master.model_file import write_model
 from voidps.node.roles.master.overview import Overview
 from voidps.node.roles.master.run_files import Beginning, RunFiles
@@ -118,23 +109,7 @@ class MasterRole(BaseRole):
             await self._admission.admit(link, hello)
         else:
             with self._succession.linked_to_launcher(hello.launch_token):
-                await self._answer(link)
-
-    async def _answer(self, link: Link) -> None:
-        """A launcher or `voidps status` is no peer, so what it says counts as this node's own."""
-        codec, me = self.router.links.codec, self.identity.me
-        link.send(codec.encode(Welcome(me.id, self.identity.run, None)))
-        while True:
-            message = codec.decode(await link.receive())
-            if isinstance(message, ScriptExited):
-                await self._adoption.until_settled()  # the run's record replaces the membership
-            if isinstance(message, ScriptExited | StopJob):
-                await self.router.deliver(me, message)
-            elif not isinstance(message, StatusRequest):
-                raise ProtocolError(f"a launcher may not send {type(message).__name__}")
-            answer = as_json_data(self.status()) if isinstance(message, StatusRequest) else None
-            link.send(codec.encode(Reply(answer)))
-            await link.drain(self.config.buffer_bytes)
+                await answer_launcher(link, self.core, self._adoption, self.status)
 
     def _on_stop(self, _: Peer, stop: StopJob) -> None:
         self._stop = self._stop or stop
