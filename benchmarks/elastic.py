@@ -33,7 +33,7 @@ HURRIED = {"averaging, round_timeout: 0.01": {"averaging": {"round_timeout": 0.0
 
 
 def serve(config, resume, pipe):
-    logging.disable(logging.WARNING)
+    """Its warnings are shown: a worker that is lost or held back explains a repeat."""
     with (
         ModelParameterServer(config, is_master=True, resume=resume) as master,
         contextlib.suppress(KeyboardInterrupt),  # leaving the block then writes a checkpoint
