@@ -8,6 +8,9 @@ import pytest
 
 from tests.replica.jobs import EXACT, zeros
 from tests.simulated import simulated
+from voidps.replica import Ledger, UpdateSize
+from voidps.replica.log.entries import Joined
+from voidps.replica.master.guard import Arrival, Guard
 from voidps.testing import Cluster
 
 SIZE = 2000
@@ -128,3 +131,22 @@ async def test_a_new_master_remembers_how_large_early_steps_were(tmp_path):
         await training
         summary = await cluster.finish()
     assert summary["master"]["recovered"] and summary["held_back"] == []
+
+
+def test_a_master_without_a_history_does_not_judge_by_one_small_update_of_each():
+    ledger, rulings = Ledger(), []
+    for rank in range(3):
+        ledger.apply(Joined(str(rank), rank))
+    guard = Guard(ledger, {}, ledger.apply)
+
+    def arrive(worker, size, samples):
+        arrival = Arrival(UpdateSize(size), samples, lambda counts, now: rulings.append(counts))
+        guard.add(worker, arrival, now=0)
+
+    arrive("0", 0.001, 5000)
+    arrive("1", 0.001, 5000)
+    arrive("2", 1, 100)
+    assert rulings == [True, True]
+    arrive("0", 1, 5001)
+    guard.advance(0)
+    assert rulings == [True] * 4

@@ -33,6 +33,8 @@ class RankHistory:
     largest: UpdateSize | None = None
     """Of the updates that counted."""
     samples: int = 0
+    samples_unseen: int = 0
+    """Those before its first update that is remembered, as when a master has lost its files."""
     updates_held_back: int = 0
 
 
@@ -131,9 +133,9 @@ class Guard:
         return False
 
     def _may_learn_more(self, rank: int, samples: int) -> bool:
-        """Those who are far ahead have shown what an update at this point looks like."""
+        """Those who were watched for far longer have shown what such an update looks like."""
         training = {other.rank for other in self._ledger.training} - {rank}
-        known = {other: past.samples for other, past in self._history.items() if past.largest}
+        known = {r: h.samples - h.samples_unseen for r, h in self._history.items() if h.largest}
         is_behind = any(known.get(other, 0) <= 2 * samples for other in training)
         return is_behind and len((training | known.keys()) - {rank}) >= _LEAST_WITNESSES
 
@@ -156,7 +158,7 @@ class Guard:
     def _remember(self, rank: int, arrival: Arrival, counts: bool) -> None:
         if arrival.size is None:
             return
-        past = self._history.setdefault(rank, RankHistory())
+        past = self._history.setdefault(rank, RankHistory(samples_unseen=arrival.samples))
         past.samples = max(past.samples, arrival.samples)
         past.updates_held_back += not counts
         if counts and arrival.size.value:
