@@ -111,7 +111,9 @@ class Guard:
         ratio = ratios[(len(ratios) - 1) // 2] if ratios else None
         if member.is_held_back:
             is_tame = ratio is None or ratio <= _TAME_RATIO
-            lane.tame_updates = lane.tame_updates + 1 if is_tame else 0
+            # The pieces of one update count as one. Only the last bears its samples.
+            is_whole = arrival.samples != member.samples
+            lane.tame_updates = lane.tame_updates + is_whole if is_tame else 0
             if lane.tame_updates >= _TAME_UPDATES:
                 logger.warning("worker %d is in line again, and its updates count", member.rank)
                 self._log(HeldBack(member.worker, False))
