@@ -1,7 +1,9 @@
+import contextlib
 import threading
 
 import pytest
 import torch
+import transformers.trainer
 from accelerate.state import GradientState
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -18,3 +20,7 @@ def workers_as_threads(monkeypatch):
             return vars(own).setdefault("state", {})
 
     monkeypatch.setattr(GradientState, "_shared_state", OwnState())
+    # What one thread allows torch.load for a moment, the other would take away.
+    with transformers.trainer.safe_globals():
+        monkeypatch.setattr(transformers.trainer, "safe_globals", contextlib.nullcontext)
+        yield

@@ -1,5 +1,4 @@
 import re
-import threading
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,6 @@ from torch import nn
 
 from tests.libraries.jobs import Seen, assert_holds_final_model, streaming_job
 from tests.torch_integration.jobs import network, regression_loss, train
-from voidps import VoidConfiguration
 from voidps.torch import DistributedOptimizer
 
 PAGE = (Path(__file__).parents[2] / "docs" / "transformers.md").read_text()
@@ -24,21 +22,20 @@ def fresh_state():
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_the_recipe_splits_the_data_and_learns(tmp_path, monkeypatch):
+def test_the_recipe_splits_the_data_and_learns(tmp_path):
     def work(config):
         def loss_function(outputs, targets):
             seen.note(config.rank, 0, targets[:, 1].int().tolist())
             return nn.functional.mse_loss(outputs, targets[:, :1])
 
-        own.config = config
         names = {"torch": torch, "model": network(), "loss_function": loss_function}
-        exec(RECIPE, names := names | {"dataset": list(zip(INPUTS, targets, strict=True))})
+        names |= {"dataset": list(zip(INPUTS, targets, strict=True)), "config": config}
+        exec(recipe, names)
         return names["model"]
 
-    seen, own = Seen(), threading.local()
+    # Threads have one environment, so each is handed its job.
+    recipe, seen = re.sub(r"^config = .*", "", RECIPE, flags=re.MULTILINE), Seen()
     targets = torch.stack([INPUTS[:, 0] - INPUTS[:, 1], torch.arange(640)], 1)
-    monkeypatch.setattr(VoidConfiguration, "in_env", lambda: True)
-    monkeypatch.setattr(VoidConfiguration, "from_env", lambda: own.config)
     Accelerator(mixed_precision="bf16")  # two threads must not both set up its state
     with streaming_job(tmp_path) as job:
         models = job.run(work)

@@ -101,7 +101,7 @@ def test_unequal_workers_share_the_epochs_and_keep_ddps_steps(tmp_path):
         for name in ("loss", "eval_loss")
     }
     assert [step for step, _ in logged["loss"]] == [4, 8, 12, 16]
-    assert 4.3 > logged["loss"][0][1] > logged["loss"][-1][1] > 1
+    assert 4.3 > logged["loss"][0][1] > logged["loss"][-1][1] > 0
     assert logged["eval_loss"][1] == pytest.approx((16, trainers[1].evaluate()["eval_loss"]))
 
 

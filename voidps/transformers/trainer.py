@@ -117,6 +117,7 @@ class Trainer(transformers.Trainer):
     def _take_turns(
         self, fit: JobFit, model: nn.Module, epoch: int, log_save_evaluate: Callable[..., None]
     ) -> None:
+        first_step = self.state.global_step
         for turn in fit.turns(epoch):
             self._call_back("on_step_begin")
             if turn.batches:
@@ -132,6 +133,9 @@ class Trainer(transformers.Trainer):
             self.control.should_training_stop = True
             fit.finish()
         self._call_back("on_epoch_end")
+        if 0 < first_step == self.state.global_step:
+            # Stopped before any tick. This step's checkpoint is there, and may be the best one.
+            self.control.should_evaluate = self.control.should_save = False
         log_save_evaluate(self._tr_loss, self._grad_norm)
 
     def _train_on(self, model: nn.Module, batches: list[Any]) -> None:
