@@ -6,12 +6,12 @@ import logging
 import numpy as np
 import pytest
 
-from tests.replica.jobs import EXACT, zeros
+from tests.replica.jobs import EXACT, together, zeros
 from tests.simulated import simulated
 from voidps.replica import Ledger, UpdateSize
 from voidps.replica.log.entries import Joined
 from voidps.replica.master.guard import Arrival, Guard
-from voidps.testing import Cluster
+from voidps.testing import Cluster, MemoryNetwork
 
 SIZE = 2000
 DEFAULTS = [{"streaming": {}}, {"gradient_sharing": {}}, {"averaging": {}}]
@@ -150,3 +150,48 @@ def test_a_master_without_a_history_does_not_judge_by_one_small_update_of_each()
     arrive("0", 1, 5001)
     guard.advance(0)
     assert rulings == [True] * 4
+
+
+@every_driver
+@simulated
+async def test_after_a_stop_a_mended_worker_brings_no_wild_progress_back(drivers, tmp_path):
+    settings = {"workers": 3, "drivers": drivers, "output": tmp_path}
+    async with Cluster(**settings) as cluster:
+        workers = enumerate([{}, {}, WILD | {"seconds": 0.007}])
+        tasks = [asyncio.create_task(descend(cluster, r, steps=10**6, **w)) for r, w in workers]
+        await asyncio.sleep(5.1)
+        assert cluster.master.stats["held_back"] == [2]
+        await cluster.master.interrupt()
+        await asyncio.sleep(0.05)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+    async with (
+        Cluster(**settings, network=MemoryNetwork(seed=1), resume=True) as cluster,
+        together(*(cluster.model_server(zeros(SIZE), rank) for rank in range(3))) as servers,
+    ):
+        assert servers[2].start_position[0] > 200
+        assert np.abs(servers[2].params["w"] - 1).max() < 1
+
+
+@simulated
+async def test_a_joiner_never_gets_the_optimizers_state_of_a_wild_worker():
+    async def train(cluster, rank, rate, seconds):
+        server = cluster.model_server(zeros(SIZE), rank)
+        server.set_updater_state_provider(lambda: {"velocity": np.array(rate)})
+        async with server:
+            for _ in range(round(6 / seconds)):
+                await asyncio.sleep(seconds)
+                server.params["w"] += rate
+                await server.sync()
+
+    async with Cluster(workers=3, drivers=DEFAULTS[0]) as cluster:
+        workers = enumerate([(1, 0.05), (1, 0.05), (1000, 0.02)])
+        training = asyncio.gather(*(train(cluster, rank, *worker) for rank, worker in workers))
+        await asyncio.sleep(5)
+        assert cluster.master.stats["held_back"] == [2]
+        joiner, got = cluster.model_server(zeros(SIZE), 3), []
+        joiner.add_updater_params_subscriber(got.append)
+        async with joiner:
+            assert got == [{"velocity": 1}]
+        await training

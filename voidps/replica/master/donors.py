@@ -21,7 +21,7 @@ class Donors:
         able = [
             member
             for member in ledger.live
-            if member.steps and member.worker != joiner
+            if member.steps and member.worker != joiner and not member.is_held_back
             if workers[member.worker].greeting.offers_state
         ]
         if donor := max(

@@ -70,7 +70,8 @@ class OwnState:
         work.iteration, work.epoch, work.samples = moment.iteration, moment.epoch, moment.samples
         work.steps = steps
         work.tenant.restore(moment.unlogged)
-        if self._has_handed_in(moment.worker, standing):
+        maker = work.ledger.members.get(moment.worker)
+        if self._has_handed_in(moment.worker, standing) or (maker and maker.is_held_back):
             return
         for prefix in ("unsent", *(f"sent/{sequence}" for sequence in lacking)):
             add_packed(saved.read(prefix), work.local.weights)
