@@ -74,11 +74,11 @@ def hosting(job, **variables):
 
 
 def test_ctrl_c_and_resume_cost_nothing_with_the_default_driver(job):
-    job.write(HALTING, drivers=None)
+    job.write("import atexit; atexit.register(print, 'last words')\n" + HALTING, drivers=None)
     run = job.run(HALT=12)
     run.expect("halts")
     run.process.send_signal(signal.SIGINT)
-    run.ends_with(130)
+    assert "[worker 0] last words" in run.ends_with(130)
     assert "Traceback" not in (job.output / "logs" / "worker-0.log").read_text()
     assert "starts at 12 with 12 and 12.00" in job.run("--resume").ends_with(0)
     assert abs(job.model()["w"] - 30).max() < 1e-3

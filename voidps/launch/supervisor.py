@@ -104,8 +104,10 @@ class Supervisor:
         self._events.put_nowait(lambda: self.policy.exited(node, ending, now()))
 
     def _show(self, node: NodeName, line: str) -> None:
-        # Once interrupted, every script reports that the job went away. That stays in its log.
-        if node == MASTER or not self.policy.interrupted:
+        # On an interrupt, scripts save and may have something to say. Without scripts, or with
+        # shards, every node only reports that the job went away. That stays in its log.
+        saves = self._config.script is not None and not self._config.shards
+        if node == MASTER or saves or not self.policy.interrupted:
             self._view.output(node, line)
 
     def _master_listening(self, address: str) -> None:
