@@ -156,6 +156,19 @@ async def test_a_master_started_without_the_flag_ends_no_worker(tmp_path, caplog
         await adopt_and_finish(cluster, server, 3)
 
 
+@simulated
+async def test_a_worker_without_a_master_says_so_while_it_waits(tmp_path, caplog):
+    async with Cluster(drivers=EXACT, output=tmp_path) as cluster, workers(cluster, 0) as [server]:
+        await add_ones(server, 3)
+        await lose_master(cluster)
+        finishing = asyncio.create_task(server.finish())
+        await asyncio.sleep(60)
+        assert f"waiting for the master at {cluster.config.master} to come back" in caplog.text
+        assert "waiting for the model" not in caplog.text
+        await start_master(cluster, adopt=True)
+        await finishing
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 @simulated
 async def test_a_worker_of_another_run_is_refused_for_good_only_if_that_is_saved(tmp_path, is_lost):

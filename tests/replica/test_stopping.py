@@ -76,7 +76,7 @@ def job(output, drivers, life=0, delay=0.012, **settings):
 
 @each_driver
 @simulated
-async def test_a_job_that_is_stopped_again_and_again_loses_no_step(drivers, tmp_path):
+async def test_a_job_that_is_stopped_again_and_again_loses_no_step(drivers, tmp_path, caplog):
     stopped_at = 0
     for life, step in enumerate([7, 20, 21, 45]):
         async with job(tmp_path, drivers, life) as cluster:
@@ -93,6 +93,7 @@ async def test_a_job_that_is_stopped_again_and_again_loses_no_step(drivers, tmp_
         final = cluster.master.provider.drivers[0].model_arrays()
     np.testing.assert_allclose(final["w"], 90, atol=1e-3)
     assert (summary["workers"][0]["steps"], summary["identical"], final["seen"]) == (90, True, 90)
+    assert "no saved state" not in caplog.text and "fresh optimizer" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -193,7 +194,7 @@ async def test_a_finished_worker_that_is_stopped_still_hands_in(drivers, tmp_pat
 @pytest.mark.parametrize("lost", ["all files", "the later files", "the last file's bytes"])
 @simulated
 async def test_without_a_fitting_file_a_rank_starts_where_the_log_has_its_work(
-    drivers, lost, tmp_path
+    drivers, lost, tmp_path, caplog
 ):
     async with job(tmp_path, drivers, checkpoint_every=0.2) as cluster:
         script = await Script(cluster).reach(70)
@@ -211,6 +212,9 @@ async def test_without_a_fitting_file_a_rank_starts_where_the_log_has_its_work(
     if "gradient_sharing" not in drivers:  # whose residual holds a little of every step
         assert position <= weights.min() <= weights.max() <= 70
     assert (count == 0) == (lost == "all files")
+    assert "worker 0 has no saved state that fits" in caplog.text
+    assert f"goes on from step {position}," in caplog.text
+    assert ("worker 0 starts with a fresh optimizer" in caplog.text) == (count == 0)
 
 
 @simulated

@@ -32,7 +32,7 @@ class Findings:
             source = "the journal" if recovery.history else "the checkpoint"
         absent = sorted(m.rank for m in copy.ledger.training if m.worker not in workers)
         self._recovered = {"from": source, "updates": copy.ledger.updates, "absent": absent}
-        loss = f"; beyond that, ranks {absent} have only what they saved" if absent else ""
+        loss = f"; ranks {absent} bring back only what they saved to their disks" if absent else ""
         logger.warning("continuing from %s, at update %d%s", source, copy.ledger.updates, loss)
 
     def ends_with(self, copy: Copy) -> None:

@@ -63,12 +63,14 @@ class WorkerCalls:
                 lambda: work.member and (work.ledger.is_started or worker.is_ended)
             )
             async with self._context.exclusive():
-                await self._context.offload(saver.restore)
+                was_saved = await self._context.offload(saver.restore)
             self.start_position = work.iteration, work.epoch
             state = saver.kept.pop(UPDATER, None)
             if wants_state and state is None and work.ledger.total_steps and not worker.is_ended:
                 state = await self._fetch_state()
                 state = state or await self._context.offload(saver.stale_updater_state)
+                if work.iteration and not (state or was_saved):
+                    logger.warning("worker %d starts with a fresh optimizer", work.rank)
         return state
 
     async def sync(self, samples: int, iteration: int | None, epoch: int) -> None:
@@ -279,7 +281,8 @@ class WorkerCalls:
             self._role.observation.notify_of_updates()
             await context.wait(is_worth_folding, reminder - context.now())
             if context.now() >= reminder:
-                awaited = awaited_by(worker, context.configuration)
+                is_linked = self._role.master_id is not None
+                awaited = awaited_by(worker, context.configuration, is_linked=is_linked)
                 logger.warning("worker %d is waiting for %s", worker.work.rank, awaited)
                 patience *= 2
                 reminder = context.now() + patience

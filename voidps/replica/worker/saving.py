@@ -60,8 +60,11 @@ class Saver:
         if not can_save or self._on_disk[1] == self._worker.sequence:
             self._send(self._take_answer())  # what the disk has already fits that checkpoint
 
-    def restore(self) -> None:
-        """In the first call: go on from where this rank was. It blocks."""
+    def restore(self) -> bool:
+        """In the first call: go on from where this rank was. It blocks.
+
+        Says whether the disk had the rank's state of that position.
+        """
         worker, files = self._worker, self._files
         taken, at_start = worker.standing.taken, None
         worker.work.take_up(taken)
@@ -76,9 +79,17 @@ class Saver:
                 break
             if at_start is None and saved.moment.is_at(taken):
                 at_start = saved
+        else:
+            if files and taken.iteration:
+                logger.warning(
+                    "worker %d has no saved state that fits in %s. It goes on from step %d, "
+                    "without the progress that it had not sent",
+                    *(worker.work.rank, files.folder, taken.iteration),
+                )
         if at_start is not None:
             self.kept, self._newest = at_start.kept(), None
         self._on_disk, self._has_started = self._now(), True
+        return at_start is not None
 
     def stale_updater_state(self) -> Arrays | None:
         """Of some other position, which is still better than none. It blocks."""

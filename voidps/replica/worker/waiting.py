@@ -4,8 +4,10 @@ from voidps.config import VoidConfiguration
 from voidps.replica.worker.worker import Worker
 
 
-def awaited_by(worker: Worker, config: VoidConfiguration) -> str:
+def awaited_by(worker: Worker, config: VoidConfiguration, *, is_linked: bool) -> str:
     ledger = worker.work.ledger
+    if not is_linked:
+        return f"the master at {config.master} to come back"
     if not worker.reader.is_in_step or worker.reader.inbox.is_downloading:
         return f"the model from the master at {config.master}"
     if worker.states.is_fetching:
