@@ -204,7 +204,7 @@ def lora(_):
         adapter = (folder / "adapter" / "adapter_model.safetensors").stat().st_size
         kinds = {
             "the master's": "job/checkpoints/*",
-            "a worker's": "job/workers/*/*",
+            "a worker's": "job/workers/*/checkpoints/*",
             "Trainer's own": "adapter/checkpoint-*",
         }
         sizes = {kind: max(map(bytes_in, folder.glob(where))) for kind, where in kinds.items()}
