@@ -41,6 +41,8 @@ class Admission:
         self._membership, self._life, self._router = core.membership, core.life, core.router
         self._drivers, self._shards, self._files = drivers, shards, files
         self._ending: JobEnded | None = None
+        self._at_the_door: dict[Link, int | None] = {}
+        """The ranks that waiting workers ask for."""
         core.router.route(Finish, self._on_finish, [NodeRole.WORKER], as_hook=True)
         core.router.route(Goodbye, self._on_goodbye, [NodeRole.WORKER, NodeRole.SHARD])
         core.router.on_lost.append(self._on_lost)
@@ -56,8 +58,19 @@ class Admission:
         # Which ranks are free is known only once the earlier workers are back or given up on.
         takes_any_rank = hello.rank is None and not hello.is_observer
         earliest = Phase.WAITING if takes_any_rank else Phase.GATHERING
-        await self._life.wait(lambda: membership.phase >= earliest)
+        self._at_the_door[link] = hello.rank
+        try:
+            await self._life.wait(lambda: membership.phase >= earliest)
+            await self._admit_worker(link, hello)
+        finally:
+            self._at_the_door.pop(link, None)
+
+    async def _admit_worker(self, link: Link, hello: Hello) -> None:
+        membership = self._membership
         async with self._lock_for(hello):
+            if link not in self._at_the_door:
+                # Letting it in would undo the exit. Should it be a successor, it dials again.
+                raise PeerLostError("its script has exited")
             rank = None if hello.is_observer else membership.choose_rank(hello.rank)
             peer = Peer(hello.node, NodeRole.WORKER, rank, link.address)
             for driver in self._drivers.running:
@@ -69,6 +82,7 @@ class Admission:
         rank = membership.launched_as(notice.launch_token) if notice.rank is None else notice.rank
         if rank is not None:
             async with self.lock:
+                self._at_the_door = {k: r for k, r in self._at_the_door.items() if r != rank}
                 if holder := membership.holder(rank):
                     await self._router.links.detach(holder.peer.id, "its script has exited")
                 membership.script_exited(rank, notice.code, restarting=notice.restarting)
