@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from tests.simulated import simulated
-from tests.simulation.scenario import MASTER, Fault, Scenario, Script
+from tests.simulation.scenario import DRIVERS, MASTER, Fault, Scenario, Script
 from tests.simulation.simulate import simulate
+from voidps import NodeRole, VoidConfiguration, VoidParameterServer
+from voidps.node import JobControl
 from voidps.replica import Ledger, Member
 from voidps.sharing.company import steps_behind_residual
-from voidps.testing import Cluster
+from voidps.testing import Cluster, MemoryNetwork
 
 
 def test_a_successor_that_reaches_the_door_with_its_dead_predecessor_gets_the_rank():
@@ -77,3 +79,27 @@ def test_a_stopped_master_keeps_what_a_leaver_gave_to_the_open_round(mode):
     (leaver,) = world.lives_of("worker-1")
     *_, page = (page for page in world.books.pages for part in page.parts if part.rank == 1)
     assert leaver.ended_at < stop.at <= page.at < world.latest[MASTER].began_at
+
+
+@simulated
+async def test_a_worker_that_exits_while_it_waits_at_the_door_is_not_let_in_afterwards():
+    network, config = (
+        MemoryNetwork(),
+        VoidConfiguration(drivers=DRIVERS["tables"], shards=1, rank=0),
+    )
+
+    def node(role, **keywords):
+        return VoidParameterServer(
+            config, role, transport=network.transport(role.value), **keywords
+        )
+
+    async with node(NodeRole.MASTER, supervised=True) as master:
+        waiting = asyncio.create_task(node(NodeRole.WORKER).__aenter__())  # for the shard
+        await asyncio.sleep(1)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        async with JobControl(config, transport=network.transport()) as launcher:
+            await launcher.script_exited(0, 3)
+        async with node(NodeRole.SHARD), asyncio.timeout(60):
+            summary = await master.finish()
+    assert "worker 0 failed for good" in summary["reason"]

@@ -13,6 +13,7 @@ from tests.simulation.checks.guarding import check_guard, wild_parts
 from tests.simulation.checks.shares import check_debts, check_shares
 from tests.simulation.scenario import EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from voidps import JobFinishedError, PeerLostError
+from voidps.replica.log.protocol import ENTRY_OVERHEAD
 
 
 def check_training(world):
@@ -112,7 +113,7 @@ def check_no_wait_outlasts_its_timeout(world):
 
 def check_budgets(world):
     budget, model_bytes = world.scenario.buffer_bytes, world.new_model().nbytes
-    limit = budget + model_bytes + 1000  # one message may exceed it
+    limit = budget + model_bytes + ENTRY_OVERHEAD + 300  # one entry, with its fields, may exceed it
     # While a snapshot is fetched, the log may grow as large: the model, and a driver's state.
     room_for_a_snapshot = max(1.25 * model_bytes + 100 - budget, 0)
     for queue, peak in world.peaks.items():
