@@ -63,6 +63,22 @@ async def test_every_figure_reaches_the_file_and_tensorboard_with_its_step(tmp_p
 
 
 @simulated
+async def test_a_stop_loses_no_figures(tmp_path):
+    with pytest.raises(asyncio.CancelledError):
+        async with Cluster(output=tmp_path) as cluster, a_worker(cluster) as worker:
+            await train(worker, range(1, 6))
+            await cluster.master.interrupt()
+            await asyncio.sleep(1.5)  # these reach the master after its last line
+            assert not reports(tmp_path)
+            await train(worker, range(6, 9))
+            await cluster.master.__aexit__()
+            await asyncio.sleep(0.1)
+            assert len(reports(tmp_path)) == 5
+            raise asyncio.CancelledError
+    assert [step for _, step, _ in reports(tmp_path)] == list(range(1, 9))
+
+
+@simulated
 async def test_figures_wait_for_room_on_the_disk(tmp_path, caplog):
     async with Cluster(output=tmp_path, tensorboard=True) as cluster, a_worker(cluster) as worker:
         with full_disk(tmp_path) as refused:

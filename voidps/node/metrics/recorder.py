@@ -84,7 +84,7 @@ class Recorder:
                 self._events.flush(partial(append_events, self._events.path, self._began), is_last)
 
     def write_after_end(self, run: str) -> None:
-        """For a node whose master has gone. It needs the run's files on its own machine."""
-        status = self._lines and history.last_status(self._lines.path)
+        """Add reports after the master's last line. The run's files must be on this machine."""
+        status = self._lines and self._lines.unwritten and history.last_status(self._lines.path)
         if status and status.get("run") == run:
             self.write(status, is_last=True)

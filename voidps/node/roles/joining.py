@@ -117,8 +117,16 @@ class JoiningRole(BaseRole):
     def report(self, figures: Mapping[str, SupportsFloat | str], step: int) -> None:
         super().report(figures, step)
         if self._has_left and self.ending is not None:
-            self.recorder.add(self.identity.me, self.figures.take_unsent())
-            self.recorder.write_after_end(self.identity.run)
+            self._record_unsent()
+
+    async def close(self) -> None:
+        await super().close()
+        if self.master is None:  # as when the whole job is stopped: the master is quicker
+            await self.life.background.offload(self._record_unsent)
+
+    def _record_unsent(self) -> None:
+        self.recorder.add(self.identity.me, self.figures.take_unsent())
+        self.recorder.write_after_end(self.identity.run)
 
     async def leave(self) -> None:
         if self._has_left:

@@ -101,6 +101,7 @@ class MasterRole(BaseRole):
     async def leave(self) -> None:
         await self.interrupt()
         await asyncio.gather(*(each.link.close() for each in self.router.links.channels.values()))
+        await self.life.background.offload(self.recorder.write_after_end, self.identity.run)
 
     async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
         if isinstance(hello, Hello):
