@@ -190,7 +190,7 @@ class Stream(IterableDataset):
     [
         ({"dataset": Stream()}, "files or shards"),
         ({"dataset": iter([1])}, "needs len"),
-        ({"dataset": DataLoader(range(3))}, "DataLoader is not such a data set"),
+        ({"dataset": DataLoader(range(3))}, "replaces the DataLoader"),
         ({"dataset": []}, "no samples"),
         ({"batch_size": 51, "drop_last": True}, "less than one batch"),
         ({"optimizer": 32}, "second argument"),

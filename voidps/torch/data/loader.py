@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from voidps.errors import ConfigurationError
 from voidps.replica.leases.table import END_OF_ORDER, DataPlan
@@ -45,7 +45,7 @@ class ElasticLoader(LeasedBatches):
         if not isinstance(optimizer, DistributedOptimizer):
             raise ConfigurationError(
                 "ElasticLoader's second argument is the DistributedOptimizer, "
-                f"not a {type(optimizer).__name__}"
+                f"but this one is of the type {type(optimizer).__name__}"
             )
         for name, (allowed, reason) in _CANNOT_APPLY.items():
             if keywords.pop(name, allowed) is not allowed:
@@ -85,6 +85,8 @@ def _order(plan: DataPlan, epoch: int) -> Sequence[int]:
 
 
 def _length_of(dataset: object) -> int:
+    if isinstance(dataset, DataLoader):
+        raise ConfigurationError("ElasticLoader replaces the DataLoader, so give it the data set")
     is_indexed = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
     if isinstance(dataset, IterableDataset) or not is_indexed:
         raise ConfigurationError(
