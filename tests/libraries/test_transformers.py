@@ -146,7 +146,7 @@ def test_lora_shares_only_the_adapter_and_resumes_from_the_librarys_checkpoint(t
     assert len(saved) == 2 and all("lora_" in name and saved[name].any() for name in saved)
 
 
-def test_one_workers_early_stop_stops_all_and_the_best_model_is_the_shared_one(tmp_path):
+def test_one_workers_early_stop_stops_all_and_the_best_model_is_the_shared_one(tmp_path, caplog):
     settings = {"eval_strategy": "epoch", "save_strategy": "epoch", "num_train_epochs": 10**4}
     settings |= {"load_best_model_at_end": True, "metric_for_best_model": "loss"}
     never_content = transformers.EarlyStoppingCallback(2, early_stopping_threshold=100)
@@ -159,6 +159,31 @@ def test_one_workers_early_stop_stops_all_and_the_best_model_is_the_shared_one(t
     assert stopper.state.epoch == 3 and saver.state.epoch < 10**4
     assert_holds_final_model(job, stopper.model.state_dict())
     assert saver.evaluate()["eval_loss"] == pytest.approx(saver.state.best_metric)
+    assert caplog.text.count("only rank 0 loads the best model") == 1
+
+
+def test_the_best_checkpoint_outlasts_a_restart_and_is_never_an_earlier_runs(tmp_path):
+    class Fail(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == 7:
+                raise KeyError("the script's own error")
+
+    def run(name, every):
+        settings = {"eval_strategy": "steps", "eval_steps": every, "save_steps": every}
+        settings |= {"save_strategy": "steps", "max_steps": 12, "load_best_model_at_end": True}
+        settings |= {"metric_for_best_model": "loss", "greater_is_better": True}  # so the first
+        with Job(tmp_path / name) as job:
+            args = arguments(tmp_path, **settings)
+            with pytest.raises(KeyError):
+                Watched(job.config(), Seen(), args, callbacks=[Fail()]).train()
+            [trainer] = train(job, [Watched(job.config(), Seen(), args)])
+        evaluated = [log["step"] for log in trainer.state.log_history if "eval_loss" in log]
+        assert evaluated == list(range(every, 13, every))
+        assert trainer.state.best_model_checkpoint.endswith(f"checkpoint-{every}")
+        assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric)
+
+    run("first", every=3)
+    run("second", every=4)
 
 
 def test_a_joiner_takes_up_the_jobs_step_and_schedule(tmp_path):

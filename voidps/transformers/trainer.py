@@ -1,5 +1,6 @@
 """`Trainer`: the library's own, with the job's data and the job's count of steps."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -19,6 +20,9 @@ from voidps.torch.fitting.groups import NominalShare, SampledGroups, StreamedGro
 from voidps.torch.fitting.place import find_place
 from voidps.torch.schedules import without_order_warning
 from voidps.transformers.arguments import set_rank, settle_arguments
+from voidps.transformers.checkpoints import mark_checkpoint, recall_history
+
+logger = logging.getLogger("voidps.torch")
 
 
 class Trainer(transformers.Trainer):
@@ -91,6 +95,8 @@ class Trainer(transformers.Trainer):
             self._step_schedule()
         self.state.global_step = fit.clock.step
         self.state.epoch = fit.clock.step / fit.clock.steps_per_epoch
+        if self.args.should_save:
+            recall_history(self.state, self.args.output_dir, fit.run)
         return prepared
 
     def _groups_of(self, loader: Any, max_steps: int) -> SampledGroups | StreamedGroups:
@@ -190,6 +196,11 @@ class Trainer(transformers.Trainer):
         if self._fit is not None:
             self._fit.finish()
             self._fit.sync.close()
+            if self.args.load_best_model_at_end and not self.args.should_save:
+                logger.warning(
+                    "only rank 0 loads the best model, and this worker keeps the last. So save "
+                    "with trainer.save_model(), or under `if trainer.is_world_process_zero()`"
+                )
         return super()._finalize_training(*args, **keywords)
 
     # Evaluating, saving and logging
@@ -202,10 +213,12 @@ class Trainer(transformers.Trainer):
         with self._shared_model():
             super().save_model(*args, **keywords)
 
-    def _save_checkpoint(self, *args: Any, **keywords: Any) -> None:
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         # Under DDP every rank adds its random state, but workers are not at one step together.
         if self._place is None or self.args.should_save:
-            super()._save_checkpoint(*args, **keywords)
+            super()._save_checkpoint(model, trial)
+        if self._fit is not None and self.args.should_save:
+            mark_checkpoint(self._get_output_dir(trial), self.state.global_step, self._fit.run)
 
     def log(self, logs: dict[str, float], *args: Any, **keywords: Any) -> None:
         if self._fit is not None:

@@ -68,7 +68,7 @@ class JobFit:
                 groups, self.sync, plan, groups.order, None, collate_fn=_as_it_is, **groups.loading
             )
             on_failure.pop_all()
-        self.rank = self.sync.server.rank
+        self.rank, self.run = self.sync.server.rank, self.sync.server.driver.context.run
         self._groups: Iterator[BatchGroup] = iter(self._leased)
         self._in_hand: BatchGroup | None = None
         self._has_warned = False
