@@ -13,6 +13,7 @@ from tests.simulation.machines import Disk, Process, now
 from tests.simulation.scenario import DRIVERS, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from voidps import NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 from voidps.node import JobControl
+from voidps.node.storage.output import read_run_record
 from voidps.testing import MemoryNetwork
 
 
@@ -26,6 +27,8 @@ class Life:
     error: VoidError | None = None
     was_stopped: bool = False
     adopts: bool = False
+    reopens: bool = False
+    """Whether this master resumes a run that was over, which may then be trained further."""
     process: Process = field(init=False)
 
     @property
@@ -185,6 +188,8 @@ class World:
     async def _serve(self, life):
         disk = self.disk(MASTER)
         adopt = life.adopts = disk.was_wiped and not (disk.folder / "run.json").exists()
+        if (disk.folder / "model.safetensors").exists() and (run := read_run_record(disk.folder)):
+            life.reopens = not run.is_sealed
         master = VoidParameterServer(
             role=NodeRole.MASTER,
             resume=len(self.lives_of(MASTER)) > 1 and not adopt,

@@ -36,11 +36,7 @@ def check_training(world):
     check_nobody_failed(world)
     model = final_model(world)
     for life in world.lives:
-        if (
-            life.host != MASTER
-            and life.final is not None
-            and not has_left_before_an_adoption(world, life)
-        ):
+        if life.host != MASTER and life.final is not None and saw_the_last_end(world, life):
             assert life.final.tobytes() == model.tobytes(), f"{life.host}'s copy differs"
     last_page = world.books.page_of(world.summary["updates"], model)
     assert last_page is not None, "the final model was never logged"
@@ -49,6 +45,13 @@ def check_training(world):
             check_history(world, last_page.history())
     world.events["finished"] += world.summary["outcome"] == "finished"
     world.events["confirmed by checksums"] += bool(world.summary["identical"])
+
+
+def saw_the_last_end(world, life):
+    return not has_left_before_an_adoption(world, life) and not any(
+        master.reopens and life.ended_at < (master.had_a_model_at or master.ended_at)
+        for master in world.lives_of(MASTER)
+    )
 
 
 def final_model(world):
