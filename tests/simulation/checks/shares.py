@@ -48,7 +48,7 @@ def least_share(world, page, part):
     if world.scenario.driver == "averaging":
         return _least_in_a_round(page, part, world.options.frequency)
     life = next(life for life in world.workers if life.id == part.worker)
-    others = [x for x in world.workers if x is not life and x.id and x.began_at < page.at]
+    others = [x for x in world.workers if x is not life and x.began_at < page.at]
     if world.scenario.driver == "streaming":
         # Credit fades, and some is kept for those who have not been heard from yet.
         pages = (each for each in page.history() if each.master is page.master)
