@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from voidps.errors import ConfigurationError
 from voidps.torch.fitting.fit import JobFit
 from voidps.torch.fitting.groups import NominalShare, SampledGroups
-from voidps.torch.fitting.place import JobPlace
+from voidps.torch.fitting.seat import JobSeat
 
 _ENDLESS_EPOCHS = 10**6
 
@@ -26,7 +26,7 @@ def nominal_share(loader: object, workers: int) -> NominalShare:
     return NominalShare(loader, workers)
 
 
-def join_job(trainer: Trainer, place: JobPlace) -> JobFit:
+def join_job(trainer: Trainer, seat: JobSeat) -> JobFit:
     _refuse_what_cannot_be_shared(trainer)
     share, accumulation = trainer.train_dataloader, trainer.accumulate_grad_batches
     batches = min(len(share.whole), trainer.num_training_batches * share.workers)
@@ -36,7 +36,7 @@ def join_job(trainer: Trainer, place: JobPlace) -> JobFit:
     last = per_epoch * (_ENDLESS_EPOCHS if trainer.max_epochs == -1 else trainer.max_epochs)
     if trainer.max_steps != -1 and trainer.lightning_module.automatic_optimization:
         last = min(last, first + trainer.max_steps - trainer.global_step)
-    return JobFit(place, trainer.lightning_module, trainer.optimizers[0], groups, first, last)
+    return JobFit(seat, trainer.lightning_module, trainer.optimizers[0], groups, first, last)
 
 
 def steps_per_epoch(trainer: Trainer) -> int:

@@ -1,4 +1,4 @@
-"""Lightning's loop over an epoch, driven by the job's turns.
+"""Lightning's loop over an epoch, driven by the job's moves.
 
 A batch goes through the library's own `advance`, so every hook sees each batch once. The counters
 are then put where the job's ticks have them.
@@ -11,18 +11,18 @@ from typing import Any
 from lightning.pytorch.loops import _TrainingEpochLoop
 
 from voidps.lightning.joining import steps_done
-from voidps.torch.fitting.fit import FitTurn, JobFit
+from voidps.torch.fitting.fit import FitMove, JobFit
 from voidps.torch.schedules import without_order_warning
 
 
-class _TurnFetcher:
+class _MoveFetcher:
     """Stands in for the library's data fetcher."""
 
     done = False
 
-    def __init__(self, turn: FitTurn) -> None:
-        self.turn, self.left = turn, deque(turn.batches)
-        self.is_stepped = not turn.batches
+    def __init__(self, move: FitMove) -> None:
+        self.move, self.left = move, deque(move.batches)
+        self.is_stepped = not move.batches
 
     def __next__(self) -> tuple[Any, int, int]:
         return self.left.popleft(), 0, 0
@@ -35,7 +35,7 @@ class JobEpochLoop(_TrainingEpochLoop):
     def __init__(self, plain: _TrainingEpochLoop, fit: JobFit) -> None:
         self.__dict__ = vars(plain)  # type: ignore[misc]
         self.plain, self.fit = plain, fit
-        self._fetcher = _TurnFetcher(FitTurn())
+        self._fetcher = _MoveFetcher(FitMove())
         self._is_validation_due = False
         self._reported: dict[str, Any] = {}
 
@@ -59,12 +59,12 @@ class JobEpochLoop(_TrainingEpochLoop):
         self.report()
         self.reset()
         self._is_validation_due = False
-        for turn in fit.turns(trainer.current_epoch):
-            self._fetcher, self._is_validation_due = _TurnFetcher(turn), False
-            if turn.batches and not self._train():
+        for move in fit.moves(trainer.current_epoch):
+            self._fetcher, self._is_validation_due = _MoveFetcher(move), False
+            if move.batches and not self._train():
                 break
-            if turn.ticks:
-                self._end_tick(turn)
+            if move.ticks:
+                self._end_tick(move)
             if self.done and not self.batch_progress.is_last_batch:
                 fit.finish()
                 break
@@ -72,7 +72,7 @@ class JobEpochLoop(_TrainingEpochLoop):
             trainer.should_stop = True
             if not self._is_validation_due and self._should_check_val_epoch():
                 # As the library does on a stop: callbacks at the epoch's end count on its figures.
-                self._fetcher, self._is_validation_due = _TurnFetcher(FitTurn()), True
+                self._fetcher, self._is_validation_due = _MoveFetcher(FitMove()), True
                 self.on_advance_end(self._fetcher)
 
     def report(self) -> None:
@@ -86,7 +86,7 @@ class JobEpochLoop(_TrainingEpochLoop):
     def _train(self) -> bool:
         """False if the module has skipped the rest of the epoch."""
         fetcher = self._fetcher
-        self._count_batches(self.fit.clock.step - fetcher.turn.ticks)
+        self._count_batches(self.fit.clock.step - fetcher.move.ticks)
         try:
             while fetcher.left:
                 self.advance(fetcher)
@@ -94,9 +94,9 @@ class JobEpochLoop(_TrainingEpochLoop):
             return False
         return True
 
-    def _end_tick(self, turn: FitTurn) -> None:
+    def _end_tick(self, move: FitMove) -> None:
         trainer, step = self.trainer, self.fit.clock.step
-        if not turn.batches:
+        if not move.batches:
             self._tick_without_training(step)
             for callback in trainer.checkpoint_callbacks if self._is_automatic else ():
                 callback.on_train_batch_end(
@@ -106,7 +106,7 @@ class JobEpochLoop(_TrainingEpochLoop):
                 trainer._logger_connector.update_train_step_metrics()
         self._is_validation_due = self._validates_at(step) and not (
             # To early stopping, one model that is validated twice has failed to improve.
-            turn.ticks_to_follow * trainer.accumulate_grad_batches >= (trainer.val_check_batch or 1)
+            move.ticks_to_follow * trainer.accumulate_grad_batches >= (trainer.val_check_batch or 1)
         )
         with self.fit.sync.shared_model() if self._is_validation_due else nullcontext():
             self.on_advance_end(self._fetcher)
@@ -160,14 +160,14 @@ class JobEpochLoop(_TrainingEpochLoop):
         if not fetcher.left and not fetcher.is_stepped:
             fetcher.is_stepped = True
             self.fit.stepped(getattr(self.trainer.precision_plugin, "scaler", None) is not None)
-            if self._is_automatic and not fetcher.turn.ticks:
+            if self._is_automatic and not fetcher.move.ticks:
                 self.automatic_optimization.optim_progress.optimizer.step.increment_by(-1)
         super().update_lr_schedulers(interval, update_plateau_schedulers)
 
     def _should_accumulate(self) -> bool:
         """While it is true, the library neither steps its schedules nor logs."""
         fetcher = self._fetcher
-        return bool(fetcher.left) or (fetcher.is_stepped and not fetcher.turn.ticks)
+        return bool(fetcher.left) or (fetcher.is_stepped and not fetcher.move.ticks)
 
     def _num_ready_batches_reached(self) -> bool:
         return bool(self.batch_progress.is_last_batch)

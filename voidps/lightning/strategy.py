@@ -17,7 +17,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from voidps.config import VoidConfiguration
 from voidps.lightning.joining import join_job, nominal_share
 from voidps.lightning.loop import JobEpochLoop
-from voidps.torch.fitting.place import find_place
+from voidps.torch.fitting.seat import find_seat
 
 logger = logging.getLogger("voidps.torch")
 
@@ -39,18 +39,18 @@ class VoidStrategy(SingleDeviceStrategy):
     ) -> None:
         super().__init__()
         self.parallel_devices: list[torch.device] = []  # the Trainer fills it in
-        self._place = find_place(config, share_frozen, resume)
+        self._seat = find_seat(config, share_frozen, resume)
         self._loop: JobEpochLoop | None = None
         self._left_to_rank_zero: set[str] = set()
         self._preparing = contextlib.ExitStack()
-        if self._place is not None:
-            self.world_size = self._place.config.workers
-            self._take_rank(self._place.likely_rank)
+        if self._seat is not None:
+            self.world_size = self._seat.config.workers
+            self._take_rank(self._seat.likely_rank)
 
     @property
     def root_device(self) -> torch.device:
         devices = self.parallel_devices
-        return devices[self._place.device_index(len(devices)) if self._place else 0]
+        return devices[self._seat.device_index(len(devices)) if self._seat else 0]
 
     @property
     def is_global_zero(self) -> bool:
@@ -69,7 +69,7 @@ class VoidStrategy(SingleDeviceStrategy):
         """With no barrier to wait at, all workers prepare the data: on one machine, in turns."""
         super().setup_environment()
         owners = filter(None, (self.lightning_module, self._trainer.datamodule))
-        if self._place and any(is_overridden("prepare_data", owner) for owner in owners):
+        if self._seat and any(is_overridden("prepare_data", owner) for owner in owners):
             lock = Path(tempfile.gettempdir(), f"voidps-{os.getuid()}-prepare-data.lock")
             self._preparing.enter_context(FileLock(lock))
 
@@ -78,19 +78,17 @@ class VoidStrategy(SingleDeviceStrategy):
         self._preparing.close()
 
     def process_dataloader(self, dataloader: object) -> object:
-        if self._place is None or not self._trainer.training:
+        if self._seat is None or not self._trainer.training:
             return dataloader
         return nominal_share(dataloader, self.world_size)
 
     # Training
 
     def on_train_start(self) -> None:
-        if self._place is None:
+        if self._seat is None:
             return
         trainer = self._trainer
-        loop = self._loop = JobEpochLoop(
-            trainer.fit_loop.epoch_loop, join_job(trainer, self._place)
-        )
+        loop = self._loop = JobEpochLoop(trainer.fit_loop.epoch_loop, join_job(trainer, self._seat))
         self._take_rank(loop.fit.rank)
         trainer.fit_loop.epoch_loop = loop
         trainer.callbacks.insert(0, _Finishing(loop))

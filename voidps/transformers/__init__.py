@@ -3,7 +3,7 @@
 It translates the library's hooks for `voidps.torch.fitting`.
 """
 
-from voidps.torch.fitting.place import hide_torchrun
+from voidps.torch.fitting.seat import hide_torchrun
 from voidps.transformers.trainer import Trainer
 
 __all__ = ["Trainer"]

@@ -6,7 +6,7 @@ import torch
 from transformers import TrainingArguments
 
 from voidps.errors import ConfigurationError
-from voidps.torch.fitting.place import JobPlace
+from voidps.torch.fitting.seat import JobSeat
 
 _CANNOT_APPLY = {
     "deepspeed": "every worker holds the whole model",
@@ -15,7 +15,7 @@ _CANNOT_APPLY = {
 }
 
 
-def settle_arguments(args: TrainingArguments, place: JobPlace) -> None:
+def settle_arguments(args: TrainingArguments, seat: JobSeat) -> None:
     for name, reason in _CANNOT_APPLY.items():
         if getattr(args, name):
             raise ConfigurationError(f"`{name}` cannot be used in a voidps job: {reason}")
@@ -24,10 +24,10 @@ def settle_arguments(args: TrainingArguments, place: JobPlace) -> None:
             "these TrainingArguments belong to a process group, which a voidps job does not use. "
             "Import voidps.transformers before making them"
         )
-    set_rank(args, place.likely_rank)
-    if args.n_gpu > 1 and place.config.rank is not None:
+    set_rank(args, seat.likely_rank)
+    if args.n_gpu > 1 and seat.config.rank is not None:
         # Left alone, every worker would spread its batches over all the machine's GPUs.
-        device = torch.device("cuda", place.device_index(args.n_gpu))
+        device = torch.device("cuda", seat.device_index(args.n_gpu))
         torch.cuda.set_device(device)
         args._setup_devices, args._n_gpu = device, 1
 

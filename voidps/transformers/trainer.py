@@ -15,9 +15,9 @@ from transformers.optimization import GreedyLR
 from transformers.trainer_utils import has_length
 
 from voidps.config import VoidConfiguration
-from voidps.torch.fitting.fit import FitTurn, JobFit
+from voidps.torch.fitting.fit import FitMove, JobFit
 from voidps.torch.fitting.groups import NominalShare, SampledGroups, StreamedGroups
-from voidps.torch.fitting.place import find_place
+from voidps.torch.fitting.seat import find_seat
 from voidps.torch.schedules import without_order_warning
 from voidps.transformers.arguments import set_rank, settle_arguments
 from voidps.transformers.checkpoints import mark_checkpoint, recall_history
@@ -41,7 +41,7 @@ class Trainer(transformers.Trainer):
         resume: bool = False,
         **keywords: Any,
     ) -> None:
-        self._place = find_place(config, share_frozen, resume)
+        self._seat = find_seat(config, share_frozen, resume)
         self._fit: JobFit | None = None
         super().__init__(*args, **keywords)
 
@@ -57,32 +57,32 @@ class Trainer(transformers.Trainer):
     # Before training
 
     def create_accelerator_and_postprocess(self) -> None:
-        if self._place is not None:
-            settle_arguments(self.args, self._place)
+        if self._seat is not None:
+            settle_arguments(self.args, self._seat)
         super().create_accelerator_and_postprocess()
-        if self._place is not None:
+        if self._seat is not None:
             # That sampler's seed is the process's own, and all workers need the same order.
             self.accelerator.dataloader_config.use_seedable_sampler = False
 
     def get_total_train_batch_size(self, args: Any) -> int:
-        workers = self._place.config.workers if self._place else 1
+        workers = self._seat.config.workers if self._seat else 1
         return int(super().get_total_train_batch_size(args)) * workers
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
-        share = self._share_of(dataloader) if self._place else dataloader
+        share = self._share_of(dataloader) if self._seat else dataloader
         return super().set_initial_training_values(args, share)
 
     def _share_of(self, loader: Any) -> NominalShare:
-        assert self._place is not None
-        return NominalShare(getattr(loader, "base_dataloader", loader), self._place.config.workers)
+        assert self._seat is not None
+        return NominalShare(getattr(loader, "base_dataloader", loader), self._seat.config.workers)
 
     def _prepare_for_training(self, max_steps: int, loader: Any, checkpoint: str | None) -> Any:
         prepared = super()._prepare_for_training(max_steps, loader, checkpoint)
-        if self._place is None:
+        if self._seat is None:
             return prepared
         groups, first = self._groups_of(loader, max_steps), self.state.global_step
         optimizer = self.optimizer.optimizer  # within Accelerate's
-        fit = self._fit = JobFit(self._place, self.model, optimizer, groups, first, max_steps)
+        fit = self._fit = JobFit(self._seat, self.model, optimizer, groups, first, max_steps)
         set_rank(self.args, fit.rank)
         self.state.is_world_process_zero = self.state.is_local_process_zero = fit.rank == 0
         if self.args.push_to_hub and self.hub_model_id is None:
@@ -118,19 +118,19 @@ class Trainer(transformers.Trainer):
             passed_on = ("model", "trial", "epoch", "ignore_keys_for_eval", "start_time")
             given = {name: loop[name] for name in passed_on}
             log_save_evaluate = partial(self._maybe_log_save_evaluate, **given)
-            self._take_turns(self._fit, loop["model"], loop["epoch"], log_save_evaluate)
+            self._make_moves(self._fit, loop["model"], loop["epoch"], log_save_evaluate)
 
-    def _take_turns(
+    def _make_moves(
         self, fit: JobFit, model: nn.Module, epoch: int, log_save_evaluate: Callable[..., None]
     ) -> None:
         first_step = self.state.global_step
-        for turn in fit.turns(epoch):
+        for move in fit.moves(epoch):
             self._call_back("on_step_begin")
-            if turn.batches:
-                self._train_on(model, turn.batches)
+            if move.batches:
+                self._train_on(model, move.batches)
                 fit.stepped(self.accelerator.optimizer_step_was_skipped)
-            if turn.ticks:
-                self._tick(fit, turn, log_save_evaluate)
+            if move.ticks:
+                self._tick(fit, move, log_save_evaluate)
             else:
                 self._call_back("on_substep_end")
             if self.control.should_epoch_stop or self.control.should_training_stop:
@@ -163,14 +163,14 @@ class Trainer(transformers.Trainer):
         if not self.args.logging_nan_inf_filter or loss.isfinite():
             self._own_losses.append(loss)
 
-    def _tick(self, fit: JobFit, turn: FitTurn, log_save_evaluate: Callable[..., None]) -> None:
+    def _tick(self, fit: JobFit, move: FitMove, log_save_evaluate: Callable[..., None]) -> None:
         state, rate = self.state, self._get_learning_rate()
         self._step_schedule()
         state.global_step = fit.clock.step
         state.epoch = fit.clock.step / fit.clock.steps_per_epoch
         self._count_loss()
         self._call_back("on_step_end")
-        if state.eval_steps and turn.ticks_to_follow >= state.eval_steps:
+        if state.eval_steps and move.ticks_to_follow >= state.eval_steps:
             # To early stopping, one model that is evaluated twice has failed to improve.
             self.control.should_evaluate = False
         log_save_evaluate(self._tr_loss, self._grad_norm, learning_rate=rate)
@@ -215,7 +215,7 @@ class Trainer(transformers.Trainer):
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         # Under DDP every rank adds its random state, but workers are not at one step together.
-        if self._place is None or self.args.should_save:
+        if self._seat is None or self.args.should_save:
             super()._save_checkpoint(model, trial)
         if self._fit is not None and self.args.should_save:
             mark_checkpoint(self._get_output_dir(trial), self.state.global_step, self._fit.run)

@@ -15,7 +15,7 @@ from voidps.replica.leases.table import DataPlan
 from voidps.torch.data.batches import LeasedBatches
 from voidps.torch.fitting.clock import StepClock
 from voidps.torch.fitting.groups import BatchGroup, SampledGroups, StreamedGroups
-from voidps.torch.fitting.place import JobPlace
+from voidps.torch.fitting.seat import JobSeat
 from voidps.torch.sync import ModuleSync
 from voidps.torch.tensors import require_kinds
 
@@ -23,7 +23,7 @@ logger = logging.getLogger("voidps.torch")
 
 
 @dataclass(frozen=True)
-class FitTurn:
+class FitMove:
     """What the library does next: train on `batches`, if any, and then tick, if it `ticks`."""
 
     batches: list[Any] = field(default_factory=list)
@@ -40,7 +40,7 @@ class JobFit:
 
     def __init__(
         self,
-        place: JobPlace,
+        seat: JobSeat,
         module: nn.Module,
         optimizer: Optimizer,
         groups: SampledGroups | StreamedGroups,
@@ -50,9 +50,7 @@ class JobFit:
         if not groups.per_epoch:
             raise ConfigurationError("there is nothing to train on: an epoch has no batches")
         require_kinds(module, optimizer)
-        self.clock = clock = StepClock(
-            groups.per_epoch, place.config.workers, first_step, last_step
-        )
+        self.clock = clock = StepClock(groups.per_epoch, seat.config.workers, first_step, last_step)
         self.is_finished = False
         self.is_stopped = False
         """Whether a worker has ended the job before its last step."""
@@ -60,7 +58,7 @@ class JobFit:
         epochs = math.ceil(stop / groups.per_epoch)
         plan = DataPlan(groups.per_epoch, epochs, groups.seed, start=start, stop=stop)
         self.sync = ModuleSync(
-            module, optimizer, place.config, share_frozen=place.share_frozen, resume=place.resume
+            module, optimizer, seat.config, share_frozen=seat.share_frozen, resume=seat.resume
         )
         with contextlib.ExitStack() as on_failure:
             on_failure.push(lambda kind, error, traceback: self.sync.close(error))
@@ -74,15 +72,15 @@ class JobFit:
         self._has_warned = False
         clock.jump_to(self._leased.trained)
 
-    def turns(self, epoch: int) -> Iterator[FitTurn]:
-        """Each turn with batches must be followed by `stepped`. The last ticks follow `finish`."""
+    def moves(self, epoch: int) -> Iterator[FitMove]:
+        """Each move with batches must be followed by `stepped`. The last ticks follow `finish`."""
         clock, leased = self.clock, self._leased
         clock.step = max(clock.step, clock.end_of(epoch - 1))
         while (group := self._next_group()) and leased.epoch <= epoch:
             yield from self._ticks(clock.ticks_owed(leased.trained, epoch))
             ticks = clock.may_tick(leased.trained, epoch)
             clock.step += ticks
-            yield FitTurn(group.batches, ticks)
+            yield FitMove(group.batches, ticks)
         if not self.is_stopped:
             yield from self._ticks(clock.end_of(epoch) - clock.step)
 
@@ -123,10 +121,10 @@ class JobFit:
             self.is_finished, self._in_hand = True, None
             self.sync.finish(stop)
 
-    def _ticks(self, count: int) -> Iterator[FitTurn]:
+    def _ticks(self, count: int) -> Iterator[FitMove]:
         for to_follow in reversed(range(count)):
             self.clock.step += 1
-            yield FitTurn(ticks_to_follow=to_follow)
+            yield FitMove(ticks_to_follow=to_follow)
 
 
 def _as_it_is(group: BatchGroup) -> BatchGroup:

@@ -8,7 +8,7 @@ from voidps.torch.solo import say_there_is_no_job
 
 
 @dataclass(frozen=True)
-class JobPlace:
+class JobSeat:
     config: VoidConfiguration
     share_frozen: bool
     resume: bool
@@ -23,14 +23,12 @@ class JobPlace:
         return (self.config.rank or 0) % devices
 
 
-def find_place(
-    config: VoidConfiguration | None, share_frozen: bool, resume: bool
-) -> JobPlace | None:
+def find_seat(config: VoidConfiguration | None, share_frozen: bool, resume: bool) -> JobSeat | None:
     """In `config`'s job or the environment's. None if there is neither."""
     if config is None and not VoidConfiguration.in_env():
         say_there_is_no_job()
         return None
-    return JobPlace(config or VoidConfiguration.from_env(), share_frozen, resume)
+    return JobSeat(config or VoidConfiguration.from_env(), share_frozen, resume)
 
 
 def hide_torchrun() -> None:
