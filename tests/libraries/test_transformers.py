@@ -10,7 +10,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, TrainerCallback, TrainingA
 from tests.libraries.jobs import Seen, assert_holds_final_model, streaming_job
 from tests.node.test_metrics import reports
 from tests.torch_integration.jobs import PATIENCE, Job, assert_same, weights
-from voidps import ConfigurationError
+from voidps import ConfigurationError, VoidConfiguration
 from voidps.torch import DistributedOptimizer
 from voidps.transformers import Trainer
 
@@ -233,6 +233,12 @@ def test_what_cannot_work_in_a_job_is_refused(tmp_path):
         args.distributed_state.num_processes = 2
         with pytest.raises(ConfigurationError, match=r"Import voidps.transformers before"):
             Watched(job.config(), Seen(), args)
+
+
+def test_a_release_without_one_of_the_hooks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.delattr(transformers.Trainer, "_run_epoch")
+    with pytest.raises(ConfigurationError, match="has no _run_epoch"):
+        Watched(VoidConfiguration(), Seen(), arguments(tmp_path))
 
 
 def test_the_plain_trainer_with_a_wrapped_optimizer_is_warned_of(tmp_path):

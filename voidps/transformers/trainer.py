@@ -15,6 +15,7 @@ from transformers.optimization import GreedyLR
 from transformers.trainer_utils import has_length
 
 from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
 from voidps.torch.fitting.fit import FitMove, JobFit
 from voidps.torch.fitting.groups import NominalShare, SampledGroups, StreamedGroups
 from voidps.torch.fitting.seat import find_seat
@@ -23,6 +24,14 @@ from voidps.transformers.arguments import set_rank, settle_arguments
 from voidps.transformers.checkpoints import mark_checkpoint, recall_history
 
 logger = logging.getLogger("voidps.torch")
+
+_HOOKS = (
+    "set_initial_training_values",
+    "_prepare_for_training",
+    "_run_epoch",
+    "_finalize_training",
+)
+"""If a release dropped one, its override would never run, and workers would train alone."""
 
 
 class Trainer(transformers.Trainer):
@@ -43,6 +52,8 @@ class Trainer(transformers.Trainer):
     ) -> None:
         self._seat = find_seat(config, share_frozen, resume)
         self._fit: JobFit | None = None
+        if self._seat is not None:
+            _require_hooks()
         super().__init__(*args, **keywords)
 
     def train(self, *args: Any, **keywords: Any) -> Any:
@@ -227,3 +238,11 @@ class Trainer(transformers.Trainer):
 
     def _shared_model(self) -> AbstractContextManager[None]:
         return self._fit.sync.shared_model() if self._fit else nullcontext()
+
+
+def _require_hooks() -> None:
+    if missing := [name for name in _HOOKS if not hasattr(transformers.Trainer, name)]:
+        raise ConfigurationError(
+            f"the Trainer of Transformers {transformers.__version__} has no {missing[0]}, which "
+            "voidps needs in a job: pip install 'transformers==5.27.*'"
+        )
