@@ -49,11 +49,17 @@ class Steps(TrainerCallback):
 
 
 class Watched(Trainer):
+    one_at_a_time = threading.Lock()
+
     def __init__(self, config, seen, args, model=None, data=DATA, callbacks=()):
         self.seen, self.steps = seen, Steps()
         data = {"train_dataset": data, "eval_dataset": DATA}
         callbacks = [self.steps, *callbacks]
         super().__init__(model or tiny_model(), args, **data, callbacks=callbacks, config=config)
+
+    def _load_rng_state(self, checkpoint):
+        with self.one_at_a_time:  # it changes PyTorch's allowed globals, which threads share
+            super()._load_rng_state(checkpoint)
 
     def training_step(self, model, inputs, *others):
         samples = inputs["input_ids"][:, 0].tolist()

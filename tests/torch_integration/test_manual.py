@@ -4,6 +4,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 from torch import nn
+from torch.utils.data import TensorDataset
 
 from tests.torch_integration.jobs import Job, assert_same, network, regression_loss, weights
 
@@ -11,12 +12,9 @@ PAGE = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text()
 
 
 def test_the_pages_first_loop_trains_in_a_job(tmp_path, monkeypatch):
-    def my_share(rank, workers):
-        inputs = torch.randn(300, 16, 4, generator=torch.Generator().manual_seed(0))
-        return [(x, x[:, :1] - x[:, 1:2]) for x in inputs[rank::workers]]
-
-    model = network()
-    names = {"torch": torch, "model": model, "my_share": my_share, "loss_function": nn.MSELoss()}
+    inputs = torch.randn(300 * 32, 4, generator=torch.Generator().manual_seed(0))
+    model, dataset = network(), TensorDataset(inputs, inputs[:, :1] - inputs[:, 1:2])
+    names = {"torch": torch, "model": model, "dataset": dataset, "loss_function": nn.MSELoss()}
     with Job(tmp_path) as job:
         for name, value in job.config().to_env().items():
             monkeypatch.setenv(name, value)
