@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tests.simulation.checks.shares import DUST
-from tests.simulation.scenario import MASTER, WILD
+from tests.simulation.scenario import EVERYONE, MASTER, WILD
 from tests.simulation.steps import BLOCK, amounts
 from tests.simulation.training import rows_of
 
@@ -108,6 +108,10 @@ def _excuse_for_a_loss(world, life, steps=1):
     has_left = life.script.ending in ("leave", "ctrl-c") and _has_ended_well(life)
     if has_left and _a_master_crashed(world, life):
         return "a master crashed after its worker had left"
+    stops = world.spells(["stop"], MASTER, EVERYONE)
+    met_a_stop = any(life.began_at < at < life.ended_at for at, _ in stops)
+    if life.script.ending == "ctrl-c" and met_a_stop:
+        return "a guest's Ctrl-C does not wait for a stopped master"
     if has_left_before_an_adoption(world, life):
         return "its worker left with the final model, which no adopted copy had"
     # The guarantee holds if a copy answers the new master in time. Other losses are reported.
