@@ -131,7 +131,7 @@ async def test_a_drivers_broken_figures_do_not_end_the_job(monkeypatch):
 
 @simulated
 async def test_the_end_waits_for_word_of_a_script_that_has_just_crashed():
-    async with Cluster(drivers=TALLY) as cluster:
+    async with Cluster(workers=2, drivers=TALLY) as cluster:
         done, crashing = await cluster.worker(), await cluster.worker(launch_token="token")
         await done.request(Count())
         ending = asyncio.create_task(done.finish())

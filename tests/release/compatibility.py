@@ -19,6 +19,9 @@ def breaks(released, today, path=""):
                 yield from (f"{path}/{key} lost {name}" for name in {*value} - {*today[key]})
             else:
                 yield from breaks(value, today[key], f"{path}/{key}")
+    elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
+        for index, (old, new) in enumerate(zip(released, today, strict=True)):
+            yield from breaks(old, new, f"{path}/{index}")
     elif released != today and not _takes_the_same_calls(released, today):
         yield f"{path} was {released!r} and is {today!r}"
 
