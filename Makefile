@@ -10,8 +10,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.examples
 	$(BIN)/voidps run configs/digits.yaml
 
+# Many tests wait for other processes, so three at a time keep two cores busy.
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

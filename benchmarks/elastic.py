@@ -20,6 +20,7 @@ from torch import nn
 
 from benchmarks import harness
 from benchmarks.harness import header, line, sized
+from benchmarks.kernels import load_kernels
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 from voidps.torch import DistributedOptimizer, ElasticLoader
@@ -74,6 +75,7 @@ def work(config, slowness, leaves_at, record):
 
 class Run:
     def __init__(self, drivers, workers):
+        load_kernels(drivers)
         self._folder = tempfile.TemporaryDirectory()
         self.output = Path(self._folder.name, "run")
         self.config = VoidConfiguration(

@@ -20,9 +20,9 @@ import torch
 
 from benchmarks import harness
 from benchmarks.harness import header, line, sized
+from benchmarks.kernels import load_kernels
 from voidps import NodeRole, VoidConfiguration, VoidParameterServer
 from voidps.launch.host import host_node
-from voidps.testing import Cluster, run_simulated
 from voidps.torch import DistributedOptimizer
 
 WORKERS, STEPS, WIDTH = sized((4, letters_data.STEPS, letters_model.WIDTH), (1, 60, 4))
@@ -146,20 +146,11 @@ def _wait_for(trail, life, step, nodes):
         time.sleep(0.002)
 
 
-async def load_kernels(driver):
-    """Once here, instead of in each process."""
-    params = {"w": np.zeros(1000, np.float32)}
-    async with Cluster(drivers={driver: {}}) as cluster, cluster.model_server(params) as server:
-        params["w"] += np.arange(1000)
-        await server.sync()
-        await server.finish()
-
-
 def row(driver):
     def measure(options):
         data = load_text()
         letters_model.adam(letters_model.Transformer(WIDTH))  # its imports take seconds
-        run_simulated(load_kernels(driver))
+        load_kernels({driver: {}})
         starts = "Starts with Adam's own state", "Position ahead by, steps", "Steps done again"
         header(driver, "Loss", *starts)
         for name, times, how in (("stopped", STOPS, ctrl_c), ("killed", KILLS, power_cut)):

@@ -221,6 +221,7 @@ async def test_a_cancelled_sync_loses_and_doubles_nothing():
 async def test_a_cancelled_finish_hands_the_residual_in_once():
     async with Cluster(drivers=THRESHOLD, workers=2) as cluster, pair(cluster) as (hasty, other):
         hasty.params["w"] += 1
+        other.params["w"] += 3
         await hasty.sync()
         await other.sync()
         with pytest.raises(TimeoutError):
@@ -229,7 +230,7 @@ async def test_a_cancelled_finish_hands_the_residual_in_once():
             await hasty.sync()
         await hasty.shutdown()
         await other.finish()
-        assert np.median(other.params["w"]) == 0.5
+        assert np.median(other.params["w"]) == 2
 
 
 @simulated

@@ -25,7 +25,7 @@ class Worker(SimpleNamespace):
     def __init__(self, size=1000, dtype=np.float32, workers=8, **options):
         params = {"a": np.zeros(size, dtype), "b": np.zeros(10, dtype)}
         super().__init__(rank=0, steps=0, unshared_steps=0, lead=0, on_their_way=[], **params)
-        self.unshared_seconds = 0.0
+        self.unshared_seconds, self.restored_steps = 0.0, 0
         self.ledger = Ledger({str(rank): Member(str(rank), rank) for rank in range(workers)})
         self.driver = SilentTrainingDriver(**options)
         self.local, self.shared = LocalModel(params), reference.shared_copy(params)

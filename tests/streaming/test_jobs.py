@@ -110,7 +110,8 @@ async def test_a_very_slow_worker_holds_nobody_up_and_all_its_fragments_count():
             await server.finish()
         return stats
 
-    async with Cluster(drivers=streaming(frequency=4), workers=3) as cluster:
+    # Its steps are a thousand times the others', so that they show.
+    async with Cluster(drivers=streaming(frequency=4), workers=3, guard=False) as cluster:
         shared, stats, _ = await asyncio.gather(slow(), fast(0), fast(1))
     assert stats["frequency"] == pytest.approx(4, rel=0.15)
     assert -0.15 < shared.min() <= shared.max() < 1, "without it they would be near -0.2"

@@ -1,7 +1,7 @@
 """A real job in one process: a master on a loopback port, and a thread for each worker."""
 
 import threading
-from concurrent.futures import Future
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 
 import torch
 from torch import nn
@@ -51,7 +51,11 @@ class Job:
     def run(self, work):
         """What `work(config)` returns on each worker."""
         futures = [self.start(work, rank) for rank in range(self._config.workers)]
-        return [future.result(PATIENCE) for future in futures]
+        # One worker's error leaves the others waiting, and is the one to show.
+        done, _ = wait(futures, PATIENCE, FIRST_EXCEPTION)
+        for future in done:
+            future.result()
+        return [future.result(0) for future in futures]
 
 
 def randomise(module, seed):

@@ -4,13 +4,14 @@ The library's writer wants every array whole and contiguous in memory. A sharded
 so the header is written here and the blocks follow as they come.
 """
 
+import contextlib
 import json
 import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,34 +82,34 @@ class TensorWriter:
                 f"arrays take {len(text):,} bytes, and safetensors reads {MAX_HEADER_BYTES:,}"
             )
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._file = self.partial.open("wb")
+        self.partial.write_bytes(b"")
         self._unwritten = len(text).to_bytes(8, "little") + text
 
     def write(self, array: Array) -> None:
         """Append the next array in `order`, or the next rows of it."""
-        self._write_header()
-        for rows in Form(array.dtype, array.shape).row_blocks():
-            block = np.ascontiguousarray(array[rows], array.dtype.newbyteorder("<"))
-            self._file.write(block.reshape(-1).view(np.uint8).data)
+        with self._appending() as file:
+            for rows in Form(array.dtype, array.shape).row_blocks():
+                block = np.ascontiguousarray(array[rows], array.dtype.newbyteorder("<"))
+                file.write(block.reshape(-1).view(np.uint8).data)
 
     def commit(self) -> None:
-        self._write_header()
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
+        with self._appending() as file:
+            file.flush()
+            os.fsync(file.fileno())
         self.partial.replace(self._path)
 
     def discard(self) -> None:
         """Remove whatever was not committed."""
         self.partial.unlink(missing_ok=True)
-        try:
-            self._file.close()
-        except OSError:  # closing flushes, which fails again on a full disk
-            return
 
-    def _write_header(self) -> None:
-        self._file.write(self._unwritten)
-        self._unwritten = b""
+    @contextlib.contextmanager
+    def _appending(self) -> Iterator[BinaryIO]:
+        """The file is closed between calls, so a writer whose task is cancelled leaks nothing."""
+        with self.partial.open("r+b") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(self._unwritten)
+            self._unwritten = b""
+            yield file
 
 
 def _describe(form: Form) -> dict[str, Any]:
