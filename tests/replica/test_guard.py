@@ -195,3 +195,21 @@ async def test_a_joiner_never_gets_the_optimizers_state_of_a_wild_worker():
         async with joiner:
             assert got == [{"velocity": 1}]
         await training
+
+
+def test_a_worker_that_was_let_back_in_has_a_lower_limit_and_a_longer_way_back():
+    ledger, rulings = Ledger(), []
+    for rank in range(3):
+        ledger.apply(Joined(str(rank), rank))
+    guard = Guard(ledger, {}, ledger.apply)
+
+    def counted(worker, sizes):
+        rulings.clear()
+        for size in sizes:
+            guard.add(worker, Arrival(UpdateSize(size), 1, lambda ok, _: rulings.append(ok)), 0)
+            guard.advance(0, is_last=True)
+        return sum(rulings)
+
+    assert counted("0", [1]) == counted("1", [1]) == counted("2", [10]) == 1
+    assert counted("2", [1000] + [1] * 11) == 1
+    assert counted("2", [10] + [1] * 101) == 1

@@ -4,7 +4,8 @@
   smaller. "Ever" spares a joiner, whose first steps are as large as the others' once were.
 - One that is not waits a little, since the others may be about to send the like. If two of them
   have sent anything by then, its worker is *held back*: none of its updates counts any more.
-- A worker is let back in after several updates in a row that are quite like the others'.
+- A worker is let back in after several updates in a row that are quite like the others'. It then
+  has to stay so, since an adaptive optimizer's wild steps shrink for a while and grow again.
 """
 
 import logging
@@ -55,6 +56,7 @@ class _Lane:
         self.waiting: deque[tuple[Arrival, float]] = deque()
         self.last_arrival = last_arrival
         self.tame_updates = 0
+        self.times_held_back = 0
 
 
 class Guard:
@@ -114,11 +116,11 @@ class Guard:
             # The pieces of one update count as one. Only the last bears its samples.
             is_whole = arrival.samples != member.samples
             lane.tame_updates = lane.tame_updates + is_whole if is_tame else 0
-            if lane.tame_updates >= _TAME_UPDATES:
+            if lane.tame_updates >= _TAME_UPDATES**lane.times_held_back:
                 logger.warning("worker %d is in line again, and its updates count", member.rank)
                 self._log(HeldBack(member.worker, False))
             return False
-        if ratio is not None and ratio <= _WILD_RATIO:
+        if ratio is not None and ratio <= (_TAME_RATIO if lane.times_held_back else _WILD_RATIO):
             return True
         if not is_due and self._may_learn_more(member.rank, arrival.samples):
             return None
@@ -131,6 +133,7 @@ class Guard:
             ratio,
         )
         lane.tame_updates = 0
+        lane.times_held_back += 1
         self._log(HeldBack(member.worker, True))
         return False
 
