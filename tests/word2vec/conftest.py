@@ -15,3 +15,8 @@ def corpus(tmp_path):
 def few_frames(monkeypatch):
     """A frame's messages cost far more than its arithmetic on corpora this small."""
     monkeypatch.setattr(schedule, "FEWEST_ROUNDS", 40)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Gzip's bytes hold the time, and every test process has to come by the same ids."""
+    return argname if isinstance(val, bytes) else None
