@@ -91,13 +91,18 @@ def fork_all(nodes: list[tuple[Any, ...]]) -> list[Any]:
         for process in processes:
             process.start()
         running = {process.sentinel: process for process in processes}
+        results = {}
         while running:
-            for sentinel in wait(list(running)):
-                ended = running.pop(sentinel)
+            # A node whose result fills its pipe cannot end until that is read.
+            for ready in wait([*running, *(pipe for pipe, _ in pipes if pipe not in results)]):
+                if ready not in running:
+                    results[ready] = ready.recv()
+                    continue
+                ended = running.pop(ready)
                 ended.join()
                 if ended.exitcode:
                     raise SystemExit(f"a node failed with exit code {ended.exitcode}")
-        return [pipe[0].recv() for pipe in pipes]
+        return [results[pipe] if pipe in results else pipe.recv() for pipe, _ in pipes]
     finally:
         for process in processes:
             if process.is_alive():
