@@ -13,6 +13,7 @@ import numba
 from llvmlite import ir
 from numba import extending, types
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 __all__ = ["compiled", "inlined", "intrinsic", "kernel", "prefetch"]
 
@@ -38,6 +39,11 @@ def inlined(function: _Function) -> _Function:
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """On a full disk the loop is only not kept."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba's own first imports all that compiling needs, and SciPy: half a second more.
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         try:
