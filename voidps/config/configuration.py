@@ -15,7 +15,9 @@ from voidps.errors import ConfigurationError
 _Options = TypeVar("_Options", bound=DriverOptions)
 
 # These say which process this is, not what the job is, so no job file may hold them.
-_PROCESS_KEYS = frozenset({"rank", "folder", "hosts_master", "launch_token", "finished_runs"})
+_PROCESS_KEYS = frozenset(
+    {"rank", "local_rank", "folder", "hosts_master", "launch_token", "finished_runs"}
+)
 
 
 class VoidConfiguration(BaseModel):
@@ -30,7 +32,10 @@ class VoidConfiguration(BaseModel):
     master: values.HostAndPort = "127.0.0.1:7070"
     bind: values.HostAndPort | None = None
     advertise: values.HostAndPort | None = None
+    relay: values.HostAndPort | None = None
+    parent: values.HostAndPort | None = None
     workers: values.PositiveCount = 1
+    relays: values.Count = 0
     shards: values.Count = 0
     script: values.NamedPath | None = None
     args: values.Words = Field(default_factory=list)
@@ -50,6 +55,7 @@ class VoidConfiguration(BaseModel):
     drivers: values.Drivers = Field(default={values.DEFAULT_DRIVER: {}})
 
     rank: values.Count | None = None
+    local_rank: values.Count = 0
     folder: Path | None = None
     hosts_master: bool = False
     launch_token: str | None = Field(default=None, repr=False)

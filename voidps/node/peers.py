@@ -8,6 +8,7 @@ class NodeRole(enum.Enum):
     MASTER = "master"
     SHARD = "shard"
     WORKER = "worker"
+    RELAY = "relay"
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Peer:
     id: str
     role: NodeRole
     rank: int | None = None
-    """A worker's rank or a shard's index. A worker without one is an observer."""
+    """A worker's rank, or a shard's or relay's number. A worker without one is an observer."""
     address: str = ""
 
     @property

@@ -16,7 +16,7 @@ class NodeState(enum.StrEnum):
     LEFT = "left"
     LOST = "lost"
     FAILED = "failed"
-    SERVING = "serving"  # this and the next are a shard's
+    SERVING = "serving"  # this and the next are a shard's or a relay's
     GONE = "gone"
 
 
@@ -34,6 +34,8 @@ class NodeStatus(BaseModel, extra="allow", defer_build=True):
     figures: dict[str, Any] = {}
     # The master adds the rest.
     address: str = ""
+    relay: int | None = None
+    """The number of the relay that it is linked to, if not to the master."""
     state: NodeState | None = None
     steps_per_second: float | None = None
     lag: int | None = None
@@ -62,6 +64,7 @@ class JobStatus(BaseModel, defer_build=True):
     """What the disk does not take, and why, for as long as that lasts."""
     master: NodeStatus
     shards: list[NodeStatus] = []
+    relays: list[NodeStatus] = []
     workers: list[NodeStatus] = []
 
     @property
