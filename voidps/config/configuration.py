@@ -38,7 +38,9 @@ class VoidConfiguration(BaseModel):
     relays: values.Count = 0
     shards: values.Count = 0
     script: values.NamedPath | None = None
+    module: values.ModuleName | None = None
     args: values.Words = Field(default_factory=list)
+    pass_env: values.VariableNames = Field(default_factory=list)
     output: values.NamedPath | None = None
     tensorboard: bool = False
     secret_file: values.NamedPath | None = None
@@ -98,6 +100,18 @@ class VoidConfiguration(BaseModel):
         if token := os.environ.get(environment.LAUNCH_TOKEN):
             settings["launch_token"] = token
         return cls._build(settings | explicit, _without(origins, explicit))
+
+    @property
+    def script_arguments(self) -> list[str]:
+        """What follows `python` on a worker's command line. Empty if the job names no script."""
+        if self.module is not None:
+            # -P: it is looked for in the job file's folder, wherever the command was given.
+            return ["-P", "-m", self.module, *self.args]
+        return [] if self.script is None else [str(self.script), *self.args]
+
+    @property
+    def _is_from_empty_file(self) -> bool:
+        return self._origins.keys() == {()}
 
     def to_env(self) -> dict[str, str]:
         """The variables from which `from_env` rebuilds this. An empty value means unset."""
@@ -181,6 +195,8 @@ class VoidConfiguration(BaseModel):
         except ValidationError as error:
             raise explain(error, type(self), settings, origins) from None
         self._origins = origins
+        if self.script is not None and self.module is not None:
+            raise self.error_at("module", cause="a job has a `script` or a `module`, not both")
         self.__dict__["folder"] = anchor_paths(self.folder, None)
         for name in ("script", "output", "secret_file"):
             if (path := anchor_paths(getattr(self, name), self.folder)) is not None:

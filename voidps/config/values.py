@@ -44,6 +44,28 @@ def _named_path(value: Any) -> Any:
     return value
 
 
+def _module_name(name: str) -> str:
+    if name.endswith(".py") or not all(
+        part.replace("-", "_").isidentifier() for part in name.split(".")
+    ):
+        raise ValueError(
+            f"should be a name such as package.train, not {name!r}; "
+            "a file belongs under `script`, and arguments under `args`"
+        )
+    return name
+
+
+def _variable_names(value: Any) -> Any:
+    """The error shows nothing of the input, in which someone may have put a secret."""
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if isinstance(names, list | tuple) and all(str(name).isidentifier() for name in names):
+        return names
+    raise ValueError(
+        "should be a list of variables' names, as in [HF_TOKEN]; "
+        "their values come from the launcher's environment"
+    )
+
+
 def _mappings(value: Any) -> Any:
     """An entry with nothing after its colon has no settings."""
     if isinstance(value, dict):
@@ -75,6 +97,8 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_no
 Bytes = Annotated[int, Field(ge=1), BeforeValidator(_byte_count)]
 HostAndPort = Annotated[str, AfterValidator(lambda text: str(Address.parse(text)))]
 NamedPath = Annotated[Path, BeforeValidator(_named_path)]
+ModuleName = Annotated[str, AfterValidator(_module_name)]
+VariableNames = Annotated[list[str], BeforeValidator(_variable_names)]
 Words = Annotated[list[str], BeforeValidator(_words)]
 Resources = Annotated[dict[Role, dict[str, Any]], BeforeValidator(_mappings)]
 Drivers = Annotated[

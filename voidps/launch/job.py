@@ -30,6 +30,8 @@ def launch(
     preflight.check_workers_have_work(config, provider)
     with run_folder.claim(config, resume), backend:
         supervisor = Supervisor(backend.prepare(config), backend, view, resume)
+        if not resume:  # only now, so that a job that cannot start leaves the last run in place
+            run_folder.move_earlier_run(config)
         with dialling_quietly():
             ending = asyncio.run(supervisor.run())
         summary = run_folder.settle_summary(supervisor.run_config, supervisor.summary, ending)

@@ -1,6 +1,9 @@
 """Everything that can be found wrong before a process is started."""
 
+import importlib.util
 import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
 
 from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
@@ -11,6 +14,8 @@ from voidps.node.roles.handshake import may_go_public
 
 def check_job(config: VoidConfiguration, *, gets_secret: bool = False) -> TrainerProvider:
     """Load the drivers, and check their options and the files that the job names."""
+    if config._is_from_empty_file:
+        raise config.error_at(cause="the job file is empty; `voidps init` writes one to start from")
     provider = TrainerProvider.from_config(config)
     config.secret()
     if not gets_secret:
@@ -33,7 +38,7 @@ def check_node(config: VoidConfiguration, role: Role) -> None:
 
 
 def check_workers_have_work(config: VoidConfiguration, provider: TrainerProvider) -> None:
-    if config.script is None and not any(driver.has_work for driver in provider.drivers):
+    if not config.script_arguments and not any(driver.has_work for driver in provider.drivers):
         raise config.error_at("script", cause="workers need a script to run, as in train.py")
 
 
@@ -58,3 +63,22 @@ def _check_script(config: VoidConfiguration) -> None:
         raise config.error_at(
             "script", cause=f"there is no file {config.script}; paths are relative to the job file"
         )
+    if config.module is None:
+        return
+    if (found := _find_module(config, config.module)) is None:
+        cause = f"there is no module {config.module} in the job file's folder, nor is it installed"
+        raise config.error_at("module", cause=cause)
+    is_package = found.submodule_search_locations is not None
+    if is_package and _find_module(config, f"{config.module}.__main__") is None:
+        cause = f"{config.module} is a package without __main__.py; name a module in it"
+        raise config.error_at("module", cause=cause)
+
+
+def _find_module(config: VoidConfiguration, name: str) -> ModuleSpec | None:
+    """Without importing the packages above it, which would run the user's code in the launcher."""
+    top, *inner = name.split(".")
+    path = [str(config.folder), *sys.path] if config.folder else sys.path
+    found = PathFinder.find_spec(top, path) or importlib.util.find_spec(top)
+    for part in inner:
+        found = found and PathFinder.find_spec(part, list(found.submodule_search_locations or ()))
+    return found

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from voidps.config import VoidConfiguration
+from voidps.errors import ConfigurationError
 from voidps.launch.endings import JobEnding
 from voidps.launch.nodes import NodeName
 from voidps.node import Outcome, Summary
@@ -19,7 +20,7 @@ logger = logging.getLogger("voidps")
 
 @contextlib.contextmanager
 def claim(config: VoidConfiguration, resume: bool) -> Iterator[None]:
-    """Keep other launchers out of `output`, and move an earlier run aside unless resuming it."""
+    """Keep other launchers out of `output`."""
     if config.output is None:
         yield
         return
@@ -31,12 +32,21 @@ def claim(config: VoidConfiguration, resume: bool) -> Iterator[None]:
             folder = os.open(config.output, os.O_RDONLY)
             stack.callback(os.close, folder)
             _lock(config, folder)
-            if not resume:
-                archive_earlier_run(config.output)
         except OSError as error:
-            cause = f"cannot write to {config.output}: {error.strerror}"
-            raise config.error_at("output", cause=cause) from None
+            raise _unwritable(config, error) from None
         yield
+
+
+def move_earlier_run(config: VoidConfiguration) -> None:
+    try:
+        if config.output is not None:
+            archive_earlier_run(config.output)
+    except OSError as error:
+        raise _unwritable(config, error) from None
+
+
+def _unwritable(config: VoidConfiguration, error: OSError) -> ConfigurationError:
+    return config.error_at("output", cause=f"cannot write to {config.output}: {error.strerror}")
 
 
 def _lock(config: VoidConfiguration, folder: int) -> None:

@@ -8,7 +8,8 @@ from typing import Protocol
 
 from voidps.config import Address, VoidConfiguration
 from voidps.launch.backends.child import Child
-from voidps.launch.nodes import SUPERVISED, NodeSpec, Urgency, thread_limits, usable_cores
+from voidps.launch.cores import usable_cores
+from voidps.launch.nodes import SUPERVISED, NodeSpec, Urgency, thread_limits
 
 
 class NodeProcess(Protocol):
