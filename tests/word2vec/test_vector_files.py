@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from voidps.errors import ConfigurationError
+from voidps.word2vec.files.corpus import Corpus
+from voidps.word2vec.files.opening import open_file
 from voidps.word2vec.files.vector_files import VectorWriter, check_writable, read_vectors
 
 WORDS = [b"the", "new\xa0york".encode(), "東京".encode()[:-1], b"17"]
@@ -113,3 +115,61 @@ def test_an_unwritable_place_is_found_early(tmp_path):
         check_writable(tmp_path / "absent" / "a.bin")
     check_writable(tmp_path / "a.bin.gz")
     assert not list(tmp_path.iterdir())
+
+
+ODD_WORDS = [
+    b"the",
+    b". . .",
+    b"to a@b.org",
+    b"windows 7",
+    b"a\x01b",
+    b"\x1b",
+    b"end\f",
+    b"\v",
+    b"",
+]
+
+
+@pytest.mark.parametrize("header", [b"", b"9 3\n"])
+def test_words_in_a_text_file_may_hold_spaces_and_control_characters(tmp_path, header):
+    lines = [b"%b %d.5 -0.25 1e-3\n" % (word, row) for row, word in enumerate(ODD_WORDS)]
+    (tmp_path / "a.txt").write_bytes(header + b"".join(lines))
+    words, vectors = zip(*read_vectors(tmp_path / "a.txt", 3), strict=True)
+    assert list(words) == ODD_WORDS
+    np.testing.assert_array_equal(vectors, np.float32([[n + 0.5, -0.25, 1e-3] for n in range(9)]))
+
+
+def test_words_in_a_binary_file_may_hold_control_characters(tmp_path):
+    odd = [word for word in ODD_WORDS if b" " not in word]
+    with VectorWriter(tmp_path / "a.bin", len(odd), 3) as writer:
+        writer.write(odd, np.ones((len(odd), 3)))
+    assert [word for word, _ in read_vectors(tmp_path / "a.bin", 3)] == odd
+
+
+@pytest.mark.parametrize("line", [b"a 0.1 0.2 0.3 0.4", b"a 1 2 3 4", b"a b -1e-3 0.2 0.3 0.4"])
+def test_a_value_too_many_is_not_taken_for_a_part_of_the_word(tmp_path, line):
+    (tmp_path / "a.txt").write_bytes(line)
+    with pytest.raises(ConfigurationError, match=r"record 1: 'a' has [45] values"):
+        list(read_vectors(tmp_path / "a.txt", 3))
+
+
+def test_a_binary_file_of_other_dimensions_is_refused_without_a_header_too(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(50, 8)).astype("<f4")
+    (tmp_path / "a.bin").write_bytes(b"".join(b"word %b\n" % row.tobytes() for row in rows))
+    with pytest.raises(ConfigurationError, match="is this the binary format, of 3 dimensions"):
+        list(read_vectors(tmp_path / "a.bin", 3))
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zst"])
+@pytest.mark.parametrize("damage", ["cut", "overwritten", "not compressed"])
+def test_a_damaged_compressed_file_is_named(tmp_path, suffix, damage):
+    path, text = tmp_path / f"a.txt{suffix}", b"".join(b"w%d 1 2 3\n" % n for n in range(999))
+    with open_file(path, "wb") as file:
+        file.write(text)
+    whole = path.read_bytes()
+    damaged = {"cut": whole[:-40], "overwritten": whole[:12] + b"\xff" * 40 + whole[52:]}
+    path.write_bytes(damaged.get(damage, text))
+    with pytest.raises(ConfigurationError, match=f"a.txt{suffix} cannot be read"):
+        list(Corpus(path, "utf-8").blocks([1 << 20]))
+    with pytest.raises(ConfigurationError, match=f"a.txt{suffix} cannot be read"):
+        list(read_vectors(path, 3))

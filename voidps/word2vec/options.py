@@ -27,7 +27,8 @@ _Path = Annotated[Path, BeforeValidator(_not_blank)]
 
 
 class Word2VecOptions(DriverOptions):
-    corpus: _Path
+    corpus: _Path | None = None
+    """None in a job whose script brings the sentences, with `Word2Vec(config=...)`."""
     vectors: _Path | None = None
     init: _Path | None = None
     encoding: str = "utf-8"

@@ -19,6 +19,8 @@ def check_shards(options: Word2VecOptions, config: VoidConfiguration) -> None:
 
 def open_corpus(options: Word2VecOptions, config: VoidConfiguration) -> Corpus:
     """The job's own files are no part of a folder's text."""
+    if options.corpus is None:
+        raise ConfigurationError("the driver needs a `corpus`: the file or folder to train on")
     own = [path for path in (options.vectors, options.init, config.output) if path]
     corpus = Corpus(options.corpus, options.encoding, skipped=own)
     corpus.check()
@@ -38,9 +40,10 @@ def check_output(options: Word2VecOptions, config: VoidConfiguration) -> None:
         raise ConfigurationError(
             f"{setting('init')} is {path}, which a new run moves aside: choose another `output`"
         )
-    folder, corpus = path.resolve().parent, options.corpus.resolve()
+    folder, corpus = path.resolve().parent, options.corpus
+    in_corpus = corpus and folder.is_relative_to(corpus.resolve())
     in_output = config.output and folder.is_relative_to(config.output.resolve())
-    if folder.is_relative_to(corpus) and not (in_output and config.output != options.corpus):
+    if in_corpus and not (in_output and config.output != corpus):
         raise ConfigurationError(
             f"{path} is in the corpus's folder, whose files are all read as text: choose a place "
             "outside it"
@@ -48,5 +51,5 @@ def check_output(options: Word2VecOptions, config: VoidConfiguration) -> None:
     if config.output and config.output.resolve().is_relative_to(folder) and not folder.exists():
         return  # the master makes it, and then checks again
     check_writable(path)
-    if path.exists() and options.corpus.exists() and path.samefile(options.corpus):
+    if corpus and path.exists() and corpus.exists() and path.samefile(corpus):
         raise ConfigurationError(f"the vectors would overwrite the corpus {path}")

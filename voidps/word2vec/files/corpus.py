@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from voidps import ConfigurationError
-from voidps.word2vec.files.opening import READ_ERRORS, format_suffix, open_file, reason
+from voidps.word2vec.files.opening import format_suffix, open_file, read_errors, reason
 from voidps.word2vec.options import setting
 
 LONGEST_UNCUT_LINE = 1 << 20  # bytes; a longer one may be cut between two tokens
@@ -94,7 +94,7 @@ class Corpus:
                 raise ConfigurationError(
                     f"{path} is not {self._encoding} text ({cause}): give its {setting('encoding')}"
                 ) from None
-            except READ_ERRORS as error:
+            except read_errors() as error:
                 raise ConfigurationError(f"{path} cannot be read: {reason(error)}") from None
             yield b"\n"
 

@@ -1,12 +1,19 @@
 """Opening files that may be compressed."""
 
 import lzma
+import sys
 import zlib
 from pathlib import Path
 from typing import IO, Any, cast
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError)
+_ZSTD_MODULES = ("compression.zstd", "backports.zstd", "zstandard")  # smart_open loads one of them
+
+
+def read_errors() -> tuple[type[Exception], ...]:
+    """What a file from `open_file` raises when it is missing or damaged."""
+    zstd = [sys.modules[name].ZstdError for name in _ZSTD_MODULES if name in sys.modules]
+    return (OSError, EOFError, zlib.error, lzma.LZMAError, *zstd)
 
 
 def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:

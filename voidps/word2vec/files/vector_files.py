@@ -1,7 +1,7 @@
 """The word2vec text and binary formats, a block of records at a time. `.bin` is the binary one.
 
-Words stay bytes, so one that the original tool cut in mid-character does no harm, and only ASCII's
-blanks separate fields.
+Words stay bytes, so one that the original tool cut in mid-character does no harm. In the text
+format a line ends with the values, and all before them is the word, which may hold spaces.
 """
 
 import codecs
@@ -18,12 +18,14 @@ import numpy as np
 
 from voidps import ConfigurationError
 from voidps.word2vec.arrays import Floats
-from voidps.word2vec.files.opening import READ_ERRORS, format_suffix, open_file, reason
+from voidps.word2vec.files.opening import format_suffix, open_file, read_errors, reason
 from voidps.word2vec.options import setting
 
 _LONGEST_WORD = 1 << 20
 _READ_BYTES = 1 << 20
 _TEXT_NUMBERS = re.compile(rb"-?\d[-+.e\d ]+")
+_NUMBER = re.compile(rb"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+_CONTROL_BLANKS = re.compile(rb"[\v\f\r]*")
 
 WordVector = tuple[bytes, Floats]
 
@@ -66,7 +68,7 @@ def check_writable(path: Path) -> None:
             raise OSError("it is read-only")
         with tempfile.NamedTemporaryFile(dir=path.resolve().parent, suffix=path.suffix) as probe:
             open_file(Path(probe.name), "wb").close()
-    except READ_ERRORS as error:
+    except read_errors() as error:
         raise ConfigurationError(f"cannot write the vectors to {path}: {reason(error)}") from None
 
 
@@ -89,7 +91,7 @@ def read_vectors(path: Path, dimensions: int) -> Generator[WordVector, None, Non
         raise
     except ValueError as error:
         raise ConfigurationError(f"{path}, record {number + 1}: {error}") from None
-    except READ_ERRORS as error:
+    except read_errors() as error:
         raise ConfigurationError(f"{path} cannot be read: {reason(error)}") from None
     if promised not in (None, number):
         raise ConfigurationError(f"{path} ends after record {number}; its header says {promised}")
@@ -113,14 +115,9 @@ def _promised_count(line: bytes, path: Path, dimensions: int) -> int | None:
 def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[WordVector]:
     first = start if start.endswith(b"\n") or not start else start + file.readline()
     for line in itertools.chain([first], file):
-        if not (fields := line.split()):
+        if not line or line.isspace():
             continue
-        word, numbers = fields[0], fields[1:]
-        if len(numbers) != dimensions:
-            raise ValueError(
-                f"{_shown(word)} has {len(numbers)} values, and {setting('dimensions')} is "
-                f"{dimensions} (a file in the binary format must be named .bin)"
-            )
+        word, numbers = _split(line, dimensions)
         try:
             with np.errstate(over="ignore"):
                 vector = np.array(numbers, np.float32)
@@ -129,13 +126,34 @@ def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Wo
         yield word, vector
 
 
+def _split(line: bytes, dimensions: int) -> tuple[bytes, list[bytes]]:
+    fields = line.rsplit(None, dimensions)
+    if len(fields) > dimensions and not _is_a_value_too_many(fields[0], fields[1]):
+        word = fields[0] + next(_CONTROL_BLANKS.finditer(line, len(fields[0])))[0]
+        return word.lstrip(b" \t"), fields[1:]
+    if len(fields) == dimensions and line[:1].isspace() and _NUMBER.fullmatch(fields[0]):
+        return line[: line.index(fields[0]) - 1], fields  # the word is blank, or empty
+    word, *values = line.split()
+    raise ValueError(
+        f"{_shown(word)} has {len(values)} values, and {setting('dimensions')} is "
+        f"{dimensions} (a file in the binary format must be named .bin)"
+    )
+
+
+def _is_a_value_too_many(word: bytes, first_value: bytes) -> bool:
+    """`windows 7` is a word among fractions, but `windows 0.7` is a word and a value."""
+    *before, last = word.split()
+    is_in_a_name = last.isdigit() and not first_value.lstrip(b"-").isdigit()
+    return bool(before and _NUMBER.fullmatch(last)) and not is_in_a_name
+
+
 def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[WordVector]:
     at, size = 0, 4 * dimensions
     while True:
         space = held.find(b" ", at)
         if space >= 0 and space + size < len(held):
             word = held[at:space].lstrip(b"\r\n")
-            if not word or min(word) < ord(" "):
+            if _is_noise(word):
                 raise ValueError(
                     f"{_shown(word)} is no word: is this the binary format, of {dimensions} "
                     "dimensions?"
@@ -150,6 +168,11 @@ def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[W
             raise ValueError(f"{_shown(rest.partition(b' ')[0])} has no whole vector")
         else:
             return
+
+
+def _is_noise(word: bytes) -> bool:
+    """A word may hold a control character, or end in mid-character. Stray values do both."""
+    return min(word, default=ord(" ")) < ord(" ") and "\ufffd" in word.decode(errors="replace")
 
 
 def _shown(word: bytes) -> str:
