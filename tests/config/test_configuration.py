@@ -92,6 +92,16 @@ def test_torchrun_on_one_machine_stays_on_loopback(environ):
     assert (config.master, config.bind) == ("127.0.0.1:29501", None)
 
 
+def test_torchruns_local_rank_outlives_its_variable(environ):
+    environ.update(TORCHRUN, RANK="3", LOCAL_RANK="1")
+    handed_on = VoidConfiguration.from_env().to_env()
+    del environ["LOCAL_RANK"]
+    environ.update(handed_on)
+    config = VoidConfiguration.from_env()
+    assert (config.rank, config.local_rank) == (3, 1)
+    assert "LOCAL_RANK" not in handed_on
+
+
 def test_torchrun_takes_the_rest_from_a_job_file(environ, tmp_path):
     (tmp_path / "job.yaml").write_text("master: a:1\nworkers: 2\ndrivers: averaging")
     environ.update(TORCHRUN, VOIDPS_JOB=str(tmp_path / "job.yaml"))

@@ -46,6 +46,8 @@ def torchrun_settings(given: dict[str, Any]) -> dict[str, Any]:
     """What torchrun's variables add to the settings that were `given`."""
     rank, size = integer("RANK"), integer("WORLD_SIZE")
     settings: dict[str, Any] = {"rank": rank, "workers": size, "hosts_master": rank == 0}
+    if os.environ.get("LOCAL_RANK"):
+        settings["local_rank"] = integer("LOCAL_RANK")
     if given.get("master"):
         return settings
     taken = integer("MASTER_PORT")  # by torchrun's own store

@@ -83,7 +83,7 @@ class Supervisor:
     def _start(self, node: NodeName, resume: bool) -> Coroutine[None, None, None]:
         config = self._config
         if node != MASTER:
-            config = config.replace(rank=node.rank, bind=None, advertise=None)
+            config = config.replace(rank=node.rank, local_rank=node.rank, bind=None, advertise=None)
         output = NodeOutput(
             log_path(config, node),
             functools.partial(self._show, node),

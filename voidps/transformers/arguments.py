@@ -25,7 +25,7 @@ def settle_arguments(args: TrainingArguments, seat: JobSeat) -> None:
             "Import voidps.transformers before making them"
         )
     set_rank(args, seat.likely_rank)
-    if args.n_gpu > 1 and seat.config.rank is not None:
+    if args.n_gpu > 1 and seat.number_on_machine is not None:
         # Left alone, every worker would spread its batches over all the machine's GPUs.
         device = torch.device("cuda", seat.device_index(args.n_gpu))
         torch.cuda.set_device(device)

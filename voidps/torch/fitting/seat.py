@@ -18,9 +18,14 @@ class JobSeat:
         """A worker that has yet to be given its rank must not act as the one that saves."""
         return 1 if self.config.rank is None else self.config.rank
 
+    @property
+    def number_on_machine(self) -> int | None:
+        """Workers that are started one by one have no `local_rank`, but may have ranks in a row."""
+        config = self.config
+        return config.local_rank if "local_rank" in config.model_fields_set else config.rank
+
     def device_index(self, devices: int) -> int:
-        """Launchers give consecutive ranks to the workers of one machine."""
-        return (self.config.rank or 0) % devices
+        return (self.number_on_machine or 0) % devices
 
 
 def find_seat(config: VoidConfiguration | None, share_frozen: bool, resume: bool) -> JobSeat | None:
