@@ -124,11 +124,14 @@ def status(
     secret_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: the variable VOIDPS_SECRET.")
     ] = None,
+    all_nodes: Annotated[
+        bool, typer.Option("--all", help="List every node, however large the job is.")
+    ] = False,
 ) -> None:
     """Show a running job."""
     from voidps.cli.status import show_status
 
-    show_status(address, secret_file, as_json=as_json, watch=watch)
+    show_status(address, secret_file, as_json=as_json, watch=watch, all_nodes=all_nodes)
 
 
 @app.command()

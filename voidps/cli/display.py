@@ -17,6 +17,7 @@ from voidps.launch.nodes import NodeName
 from voidps.node import JobStatus
 
 _PLAIN_SECONDS = 5.0
+_LINES_AROUND_ROWS = 6
 
 
 class TimeLeft:
@@ -39,10 +40,12 @@ class JobDisplay:
         console: Console | None = None,
         *,
         detailed: bool = False,
+        all_nodes: bool = False,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._console = console or Console(stderr=True)
         self._detailed = detailed
+        self._all_nodes = all_nodes
         self._clock = clock
         self._time_left = TimeLeft()
         self._next_line = clock()
@@ -89,4 +92,6 @@ class JobDisplay:
         heading = Table.grid(padding=(0, 2))
         bar = None if progress is None else ProgressBar(1, progress, width=30)
         heading.add_row(Text(views.headline(status), style="bold"), bar, Text(done))
-        return Group(heading, views.node_table(status, detailed=self._detailed))
+        room = self._console.height - _LINES_AROUND_ROWS
+        nodes = views.nodes(status, detailed=self._detailed, all_nodes=self._all_nodes, room=room)
+        return Group(heading, nodes)

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from voidps.cli import text
+from voidps.cli import text, views
 from voidps.cli.display import JobDisplay
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError
@@ -47,11 +47,12 @@ def _backend(name: str) -> Backend:
 
 def _results(status: JobStatus) -> Iterator[str]:
     workers = status.workers
-    senders = f"{len(workers)} worker{'s' * (len(workers) != 1)}"
-    yield f"Finished: {status.updates:,} updates from {senders}."
-    for worker in workers:
-        if count := worker.updates_held_back:
-            yield f"Worker {worker.rank} was far out of line: {count:,} updates were held back."
+    yield f"Finished: {status.updates:,} updates from {text.count(len(workers), 'worker')}."
+    wild = [(worker.rank, count) for worker in workers if (count := worker.updates_held_back)]
+    for rank, count in wild[: views.MOST_NAMED]:
+        yield f"Worker {rank} was far out of line: {count:,} updates were held back."
+    if others := wild[views.MOST_NAMED :]:
+        yield f"So were those of {text.count(len(others), 'more worker')}: see summary.json."
     losses = (getattr(worker, "updates_lost", 0) for worker in workers)
     if lost := sum(count for count in losses if isinstance(count, int)):
         yield f"{lost:,} of the workers' updates were lost for good when the master recovered."

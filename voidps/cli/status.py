@@ -20,7 +20,9 @@ _CONNECT_SECONDS = 5.0
 _WATCH_SECONDS = 1.0
 
 
-def show_status(address: str, secret_file: Path | None, *, as_json: bool, watch: bool) -> None:
+def show_status(
+    address: str, secret_file: Path | None, *, as_json: bool, watch: bool, all_nodes: bool
+) -> None:
     config = VoidConfiguration(
         master=str(Address.parse(address)),
         secret_file=secret_file,
@@ -29,9 +31,10 @@ def show_status(address: str, secret_file: Path | None, *, as_json: bool, watch:
     console = Console() if sys.stdout.isatty() else Console(width=1000)
 
     def print_table(status: JobStatus) -> None:
-        console.print(Text(views.headline(status)), views.node_table(status, detailed=True))
+        nodes = views.nodes(status, detailed=True, all_nodes=all_nodes)
+        console.print(Text(views.headline(status)), nodes)
 
-    with JobDisplay(console, detailed=True) as display:
+    with JobDisplay(console, detailed=True, all_nodes=all_nodes) as display:
         redraw = watch and console.is_interactive
         show = _print_json if as_json else display.status if redraw else print_table
         asyncio.run(_follow(config, show, watch))
