@@ -13,8 +13,10 @@ from voidps.transport import MemoryNetwork
 from voidps.word2vec import WordVectors
 from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.settings import Settings
 from voidps.word2vec.text.counting import WordCounter
 from voidps.word2vec.text.schedule import Schedule
+from voidps.word2vec.text.sources import CorpusSource
 
 TOPICS, TOPIC_WORDS = "abcd", 10
 SMALL = {"dimensions": 13, "sample": 0, "epochs": 2}
@@ -39,11 +41,9 @@ def prepare(path, workers=1, **options):
     options = Word2VecOptions(corpus=path, **{"min_count": 1, "sample": 0, "epochs": 1} | options)
     corpus = Corpus(path, options.encoding)
     corpus.check()
-    counter = WordCounter(corpus, options)
-    while counter.count_block():
-        pass
-    vocabulary = counter.vocabulary()
-    plan = Schedule(corpus, vocabulary, options, workers, cbow=False)
+    vocabulary, _ = WordCounter(corpus, options).count_all()
+    settings = Settings.of(options, cbow=False)
+    plan = Schedule(CorpusSource(corpus, vocabulary), vocabulary.counts, settings, workers)
     plan.check_trains()
     return vocabulary, plan
 

@@ -150,7 +150,7 @@ def test_a_later_start_gives_the_same_frames(tmp_path, monkeypatch):
 
 def test_too_many_distinct_tokens_cost_only_the_rarest(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(counting, "MAX_DISTINCT_TOKENS", 100)
-    monkeypatch.setattr(counting, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(counting, "BLOCK_BYTES", 500)
     text = "".join(f"common once{i} usual common\n" for i in range(1000))
     vocabulary, _ = prepare(written(tmp_path, text), min_count=2)
     assert words_of(vocabulary) == ["common", "usual"]

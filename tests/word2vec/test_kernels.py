@@ -7,11 +7,11 @@ import pytest
 from tests.word2vec import reference
 from voidps.errors import DriverError
 from voidps.word2vec import SkipGramRequest
-from voidps.word2vec.options import Word2VecOptions
-from voidps.word2vec.shard.kernels import SLACK
+from voidps.word2vec.settings import Settings
 from voidps.word2vec.shard.rates import rate_cap
 from voidps.word2vec.shard.tables import Tables
 from voidps.word2vec.shard.targets import alias_table, huffman_tree, subtree_totals
+from voidps.word2vec.shard.tiles import SLACK
 
 COUNTS = 5000 // np.arange(1, 41)
 OBJECTIVES = [
@@ -24,8 +24,8 @@ OBJECTIVES = [
 
 
 def tables_of(dimensions, columns=None, cbow=False, **options):
-    options = Word2VecOptions(corpus="unread", dimensions=dimensions, **options)
-    return Tables(COUNTS, columns or slice(0, dimensions), options, cbow=cbow)
+    settings = Settings(cbow, dimensions=dimensions, **options)
+    return Tables(COUNTS, columns or slice(0, dimensions), settings)
 
 
 def request_of(windows=50, seed=0, alpha=0.1):

@@ -23,9 +23,12 @@ def word2vec(
         Option("--output", "-o", metavar="FILE", help="The vectors: .bin is binary, else text."),
     ],
     shards: Annotated[
-        int | None, Option(min=0, help="Processes that share the columns. Default: cores - 1.")
+        int | None, Option(min=0, help="Run as a job, on processes that share the columns.")
     ] = None,
-    workers: Annotated[int, Option(min=1, help="Processes that share the corpus.")] = 1,
+    threads: Annotated[
+        int | None, Option(min=1, help="Threads that train, if there is no job. Default: cores.")
+    ] = None,
+    workers: Annotated[int, Option(min=1, help="A job's processes that share the corpus.")] = 1,
     cbow: Annotated[bool, Option("--cbow", help="Train CBOW instead of skip-gram.")] = False,
     hs: Annotated[bool, Option("--hs", help="Train the hierarchical softmax too.")] = False,
     negative: Annotated[int, Option(help="Negative samples; 0 leaves --hs alone.")] = 5,
@@ -45,11 +48,13 @@ def word2vec(
     encoding: Annotated[str, Option(metavar="NAME", help="Of the corpus.")] = "utf-8",
 ) -> None:
     """Train word vectors on a corpus of whitespace-separated tokens."""
-    from voidps.cli.run import run_job
     from voidps.config import VoidConfiguration
     from voidps.errors import ConfigurationError
     from voidps.word2vec.options import Word2VecOptions
 
+    is_job = shards is not None or workers > 1
+    if is_job and threads is not None:
+        raise ConfigurationError("--threads is for one process: leave out --shards and --workers")
     driver = "cbow" if cbow else "skipgram"
     options = {
         "corpus": str(corpus),
@@ -74,11 +79,19 @@ def word2vec(
         max_restarts=0,  # there is no folder for checkpoints, so all would start from nothing
     )
     try:
-        config.driver_options(driver, Word2VecOptions)
+        checked = config.driver_options(driver, Word2VecOptions)
     except ConfigurationError as error:
         raise ConfigurationError(_in_flags(str(error))) from None
-    if code := run_job(config):
-        raise typer.Exit(code)
+    if is_job:
+        from voidps.cli.run import run_job
+
+        if code := run_job(config):
+            raise typer.Exit(code)
+    else:
+        from voidps.cli.word2vec_threads import train_here
+        from voidps.launch.nodes import usable_cores
+
+        train_here(checked, cbow, threads or usable_cores())
     print(f"The vectors are in {vectors}")
 
 

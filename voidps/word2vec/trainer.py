@@ -33,6 +33,7 @@ from voidps.word2vec.files.export import export_vectors
 from voidps.word2vec.messages import DotRequest, NearestRequest, WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.place import Place
+from voidps.word2vec.settings import Settings
 from voidps.word2vec.shard import similarity
 from voidps.word2vec.vocabulary import Vocabulary
 
@@ -212,7 +213,7 @@ class Word2VecTrainer(BaseTrainer):
             return
         columns = self.context.my_slice(self.options.dimensions)
         cbow = self.target_message_class is messages.CbowRequest
-        tables = Tables(vocabulary.counts, columns, self.options, cbow=cbow)
+        tables = Tables(vocabulary.counts, columns, Settings.of(self.options, cbow))
         for name, array in tables.arrays.items():
             self.context.storage.add(name, array, export=name == "syn0")
         self._held = vocabulary, tables

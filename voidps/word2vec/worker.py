@@ -14,8 +14,10 @@ from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.files.export import import_vectors
 from voidps.word2vec.options import Word2VecOptions, setting
 from voidps.word2vec.place import Mark, Place
+from voidps.word2vec.settings import Settings
 from voidps.word2vec.text.counting import WordCounter
 from voidps.word2vec.text.schedule import Block, Schedule
+from voidps.word2vec.text.sources import CorpusSource
 from voidps.word2vec.vocabulary import Vocabulary
 
 logger = logging.getLogger("voidps")
@@ -79,10 +81,9 @@ class CorpusWorker:
         return reply
 
     async def _schedule(self, corpus: Corpus, vocabulary: Vocabulary) -> Schedule:
-        cbow = self._request_class is messages.CbowRequest
-        return await asyncio.to_thread(
-            Schedule, corpus, vocabulary, self._options, self._workers, cbow
-        )
+        settings = Settings.of(self._options, self._request_class is messages.CbowRequest)
+        source = await asyncio.to_thread(CorpusSource, corpus, vocabulary)
+        return Schedule(source, vocabulary.counts, settings, self._workers)
 
     async def _set_up(self, corpus: Corpus) -> Schedule:
         node, options = self._node, self._options

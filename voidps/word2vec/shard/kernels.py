@@ -2,90 +2,35 @@
 
 Window p has the input rows `contexts[context_at[p]:context_at[p + 1]]` and the output rows
 `targets[target_at[p]:target_at[p + 1]]`. Its hidden vectors are its input rows (skip-gram) or their
-mean (CBOW). Hidden vectors against targets is one small matrix product, done a tile of six targets
-at a time, which is what sixteen vector registers hold. Dots are ordered by window, tile, hidden
-vector and target.
-
-Rows are padded with zeros to whole vectors, and targets to whole tiles. Callers check the ids.
+mean (CBOW). Dots are ordered by window, tile, hidden vector and target. Callers check the ids.
 """
-
-from typing import Any
 
 import numpy as np
 
 from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids
-from voidps.word2vec.shard.simd import LANES, clip, fma, item, load, splat, store, sums
+from voidps.word2vec.shard.simd import LANES, fma, item, load, splat, store
+from voidps.word2vec.shard.tiles import (
+    LOSS_EVERY,
+    TILE,
+    add_to,
+    error_of,
+    fetch_row,
+    mean_of,
+    spread,
+    tile_dots,
+    tile_loss,
+    tile_rows,
+)
 
-TILE = 6
-SLACK = LANES - TILE  # a tile is read and written as a whole vector: arrays of them end in this
-
-_CACHE_LINE = 16  # in floats
 _LOOK_AHEAD = 2  # windows
-_LOSS_EVERY = 16  # windows; a logarithm for every dot would cost as much as the update
 
 
 @jit.inlined
 def _fetch(table: Floats, rows: Ids, at: Ids, window: int) -> None:
-    width = table.shape[1]
     if window + 1 < len(at):
         for i in range(item(at, window), item(at, window + 1)):
-            row = np.int64(table.ctypes.data) + 4 * item(rows, i) * width
-            for column in range(0, width, _CACHE_LINE):
-                jit.prefetch(row + 4 * column)
-            jit.prefetch(row + 4 * (width - 1))
-
-
-@jit.inlined
-def _mean(inputs: Floats, contexts: Ids, first: int, last: int, out: Floats) -> None:
-    width = inputs.shape[1]
-    share = splat(1 / (last - first))
-    for k in range(0, width, LANES):
-        total = splat(0)
-        for i in range(first, last):
-            total = total + load(inputs, item(contexts, i) * width + k)
-        store(out, k, total * share)
-
-
-@jit.inlined
-def _tile(targets: Ids, t: int, width: int) -> tuple[int, int, int, int, int, int]:
-    return (
-        item(targets, t) * width,
-        item(targets, t + 1) * width,
-        item(targets, t + 2) * width,
-        item(targets, t + 3) * width,
-        item(targets, t + 4) * width,
-        item(targets, t + 5) * width,
-    )
-
-
-@jit.inlined
-def _spread(values: Floats, t: int) -> tuple[Any, ...]:
-    """Each of a tile's six values in all lanes of a vector."""
-    return (
-        splat(item(values, t)),
-        splat(item(values, t + 1)),
-        splat(item(values, t + 2)),
-        splat(item(values, t + 3)),
-        splat(item(values, t + 4)),
-        splat(item(values, t + 5)),
-    )
-
-
-@jit.inlined
-def _add(table: Floats, index: int, rate: Any, change: Any) -> None:
-    store(table, index, fma(rate, change, load(table, index)))
-
-
-@jit.inlined
-def _error(margin: Any) -> Any:
-    """1 - sigmoid(margin), to 1e-5: a short series for exp(margin / 32), squared five times."""
-    one = splat(1)
-    x = clip(margin, splat(-12), splat(12)) * splat(1 / 32)
-    power = fma(fma(fma(fma(splat(1 / 24), x, splat(1 / 6)), x, splat(1 / 2)), x, one), x, one)
-    for _ in range(5):
-        power = power * power
-    return one / (one + power)
+            fetch_row(table, item(rows, i))
 
 
 @jit.compiled
@@ -109,21 +54,12 @@ def partial_dots(
         _fetch(outputs, targets, target_at, p + _LOOK_AHEAD)
         first, last = item(context_at, p), item(context_at, p + 1)
         if cbow:
-            _mean(inputs, contexts, first, last, mean)
+            mean_of(inputs, contexts, first, last, mean)
         for t in range(item(target_at, p), item(target_at, p + 1), TILE):
-            r0, r1, r2, r3, r4, r5 = _tile(targets, t, width)
+            rows = tile_rows(targets, t, width)
             for i in range(first, first + 1 if cbow else last):
                 row = 0 if cbow else item(contexts, i) * width
-                s0 = s1 = s2 = s3 = s4 = s5 = splat(0)
-                for k in range(0, width, LANES):
-                    h = load(hidden, row + k)
-                    s0 = fma(h, load(outputs, r0 + k), s0)
-                    s1 = fma(h, load(outputs, r1 + k), s1)
-                    s2 = fma(h, load(outputs, r2 + k), s2)
-                    s3 = fma(h, load(outputs, r3 + k), s3)
-                    s4 = fma(h, load(outputs, r4 + k), s4)
-                    s5 = fma(h, load(outputs, r5 + k), s5)
-                store(dots, done, sums(s0, s1, s2, s3, s4, s5))
+                store(dots, done, tile_dots(hidden, row, outputs, rows))
                 done += TILE
 
 
@@ -133,9 +69,9 @@ def _step_one(
 ) -> None:
     """Update the tile at `t` from one hidden vector, and add to what that vector gains."""
     width = outputs.shape[1]
-    r0, r1, r2, r3, r4, r5 = _tile(targets, t, width)
-    g0, g1, g2, g3, g4, g5 = _spread(g, 0)
-    a0, a1, a2, a3, a4, a5 = _spread(rates, t)
+    r0, r1, r2, r3, r4, r5 = tile_rows(targets, t, width)
+    g0, g1, g2, g3, g4, g5 = spread(g, 0)
+    a0, a1, a2, a3, a4, a5 = spread(rates, t)
     for k in range(0, width, LANES):
         h = load(mean, k)
         even = fma(g0, load(outputs, r0 + k), load(gains, k))
@@ -143,12 +79,12 @@ def _step_one(
         even, odd = fma(g2, load(outputs, r2 + k), even), fma(g3, load(outputs, r3 + k), odd)
         even, odd = fma(g4, load(outputs, r4 + k), even), fma(g5, load(outputs, r5 + k), odd)
         store(gains, k, even + odd)
-        _add(outputs, r0 + k, g0 * a0, h)
-        _add(outputs, r1 + k, g1 * a1, h)
-        _add(outputs, r2 + k, g2 * a2, h)
-        _add(outputs, r3 + k, g3 * a3, h)
-        _add(outputs, r4 + k, g4 * a4, h)
-        _add(outputs, r5 + k, g5 * a5, h)
+        add_to(outputs, r0 + k, g0 * a0, h)
+        add_to(outputs, r1 + k, g1 * a1, h)
+        add_to(outputs, r2 + k, g2 * a2, h)
+        add_to(outputs, r3 + k, g3 * a3, h)
+        add_to(outputs, r4 + k, g4 * a4, h)
+        add_to(outputs, r5 + k, g5 * a5, h)
 
 
 @jit.inlined
@@ -166,7 +102,7 @@ def _step_many(
 ) -> None:
     """The same for the `count` input rows from `contexts[first]` on."""
     width = outputs.shape[1]
-    r0, r1, r2, r3, r4, r5 = _tile(targets, t, width)
+    r0, r1, r2, r3, r4, r5 = tile_rows(targets, t, width)
     for k in range(0, width, LANES):
         v0, v1, v2 = load(outputs, r0 + k), load(outputs, r1 + k), load(outputs, r2 + k)
         v3, v4, v5 = load(outputs, r3 + k), load(outputs, r4 + k), load(outputs, r5 + k)
@@ -174,7 +110,7 @@ def _step_many(
         for i in range(count):
             h = load(inputs, item(contexts, first + i) * width + k)
             gain = load(gains, i * width + k)
-            g0, g1, g2, g3, g4, g5 = _spread(g, i * LANES)
+            g0, g1, g2, g3, g4, g5 = spread(g, i * LANES)
             d0, gain = fma(g0, h, d0), fma(g0, v0, gain)
             d1, gain = fma(g1, h, d1), fma(g1, v1, gain)
             d2, gain = fma(g2, h, d2), fma(g2, v2, gain)
@@ -182,13 +118,13 @@ def _step_many(
             d4, gain = fma(g4, h, d4), fma(g4, v4, gain)
             d5, gain = fma(g5, h, d5), fma(g5, v5, gain)
             store(gains, i * width + k, gain)
-        a0, a1, a2, a3, a4, a5 = _spread(rates, t)
-        _add(outputs, r0 + k, a0, d0)
-        _add(outputs, r1 + k, a1, d1)
-        _add(outputs, r2 + k, a2, d2)
-        _add(outputs, r3 + k, a3, d3)
-        _add(outputs, r4 + k, a4, d4)
-        _add(outputs, r5 + k, a5, d5)
+        a0, a1, a2, a3, a4, a5 = spread(rates, t)
+        add_to(outputs, r0 + k, a0, d0)
+        add_to(outputs, r1 + k, a1, d1)
+        add_to(outputs, r2 + k, a2, d2)
+        add_to(outputs, r3 + k, a3, d3)
+        add_to(outputs, r4 + k, a4, d4)
+        add_to(outputs, r5 + k, a5, d5)
 
 
 @jit.compiled
@@ -223,18 +159,17 @@ def apply_gradients(
         first, last = item(context_at, p), item(context_at, p + 1)
         count = 1 if cbow else last - first
         if cbow:
-            _mean(inputs, contexts, first, last, mean)
+            mean_of(inputs, contexts, first, last, mean)
         for k in range(0, count * width, LANES):
             store(gains, k, splat(0))
-        sampled += p % _LOSS_EVERY == 0
+        sampled += p % LOSS_EVERY == 0
 
         for t in range(item(target_at, p), item(target_at, p + 1), TILE):
-            for j in range(TILE if p % _LOSS_EVERY == 0 else 0):
-                if signs[t + j]:
-                    loss += np.logaddexp(np.float32(0), -signs[t + j] * dots[done + j])
+            if p % LOSS_EVERY == 0:
+                loss += tile_loss(signs, t, dots, done)
             sign = load(signs, t)
             for i in range(count):
-                store(g, i * LANES, sign * _error(sign * load(dots, done)))
+                store(g, i * LANES, sign * error_of(sign * load(dots, done)))
                 done += TILE
             if cbow:
                 _step_one(outputs, targets, target_rates, t, g, mean, gains)
@@ -247,5 +182,5 @@ def apply_gradients(
             row, rate = item(contexts, i) * width, splat(item(context_rates, i))
             source = 0 if cbow else (i - first) * width
             for k in range(0, width, LANES):
-                _add(inputs, row + k, rate, load(gains, source + k))
+                add_to(inputs, row + k, rate, load(gains, source + k))
     return loss / sampled

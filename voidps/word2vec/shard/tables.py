@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -11,13 +10,15 @@ from voidps import DriverError
 from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
 from voidps.word2vec.messages import WindowsRequest
-from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.randomness import fraction, random_bits
-from voidps.word2vec.shard.kernels import SLACK, TILE, apply_gradients, partial_dots
+from voidps.word2vec.settings import Settings
+from voidps.word2vec.shard.kernels import apply_gradients, partial_dots
+from voidps.word2vec.shard.one_pass import train_passage
 from voidps.word2vec.shard.rates import RowUse, rate_cap
 from voidps.word2vec.shard.simd import LANES
 from voidps.word2vec.shard.targets import alias_table, draw_targets, huffman_tree, subtree_totals
-from voidps.word2vec.text.windows import keep_chances
+from voidps.word2vec.shard.tiles import SLACK, TILE
+from voidps.word2vec.text.windows import Passage, keep_chances
 
 CBOW_SHARERS = 4
 """CBOW windows that use the same negatives, much as a skip-gram window's pairs do."""
@@ -47,36 +48,34 @@ class Step:
 class Tables:
     """`arrays` has `syn0`, and `syn1` and `syn1neg` if they are used, as views without padding."""
 
-    def __init__(
-        self, counts: Longs, columns: slice, options: Word2VecOptions, *, cbow: bool
-    ) -> None:
+    def __init__(self, counts: Longs, columns: slice, settings: Settings) -> None:
         size, width = len(counts), columns.stop - columns.start
-        self._cbow, self._negative = cbow, options.negative
+        self._cbow, self._negative = settings.cbow, settings.negative
         self._chance, self._alias = np.empty(0, np.float32), np.empty(0, np.int32)
         self._links = self._depths = np.empty(0, np.int32)
         self._inputs = _padded_zeros(size, width)
-        self._outputs = _padded_zeros(size * (options.hs + (options.negative > 0)) + 1, width)
-        shares = counts * keep_chances(counts, options.sample)
+        self._outputs = _padded_zeros(size * (settings.hs + (settings.negative > 0)) + 1, width)
+        shares = counts * keep_chances(counts, settings.sample)
         shares = (shares / shares.sum()).astype(np.float32)
         uses = np.zeros(len(self._outputs), np.float32)  # of each output row, in the mean window
         self.arrays = {"syn0": self._inputs[:, :width]}
-        if options.negative:
-            logs = np.log(counts) * options.ns_exponent
+        if settings.negative:
+            logs = np.log(counts) * settings.ns_exponent
             weights = np.exp(logs - logs.max())
             self._chance, self._alias = alias_table((weights / weights.mean()).astype(np.float32))
-            uses[:size] = shares + options.negative * weights / weights.sum()
+            uses[:size] = shares + settings.negative * weights / weights.sum()
             self.arrays["syn1neg"] = self._outputs[:size, :width]
-        if options.hs:
-            self._links, self._depths = huffman_tree(np.array(counts, np.int64))
+        if settings.hs:
+            self._links, self._depths = huffman_tree(counts)
             uses[-1 - size : -2] = subtree_totals(self._links, shares)
             self.arrays["syn1"] = self._outputs[-1 - size : -1, :width]
         self._input_use, self._output_use = RowUse(shares), RowUse(uses)
         self._cap = rate_cap(shares)
-        self._most_targets = options.negative + int(self._depths.max(initial=0)) + TILE
+        self.most_targets = settings.negative + int(self._depths.max(initial=0)) + TILE
 
         # Output rows start at random, not at zero as in the original. Input rows then learn from
         # their first use, which more than makes up for what stale dots cost.
-        dimensions, seed = options.dimensions, options.seed
+        dimensions, seed = settings.dimensions, settings.seed
         _randomise(self._inputs, columns.start, width, dimensions, 1 / dimensions, seed)
         _randomise(self._outputs[:-1], columns.start, width, dimensions, dimensions**-0.5, ~seed)
 
@@ -86,17 +85,7 @@ class Tables:
         words, contexts = np.array(request.words, np.int32), np.array(request.contexts, np.int32)
         context_at = np.zeros(len(words) + 1, np.int32)
         np.cumsum(request.sizes, out=context_at[1:])
-        targets, target_at, signs = draw_targets(
-            words,
-            request.seed % 2**63,
-            self._negative,
-            CBOW_SHARERS if self._cbow else 1,
-            self._chance,
-            self._alias,
-            self._links,
-            self._depths,
-            len(self._outputs) - 1,
-        )
+        targets, target_at, signs = self._draw_targets(words, request.seed % 2**63)
         if self._cbow:
             pairs_per_target, dot_count = 1.0, len(targets)
         else:
@@ -143,6 +132,27 @@ class Tables:
             dots,
         )
 
+    def train(self, passage: Passage, alphas: tuple[float, float], seed: int) -> float:
+        """Train in one pass, which takes all the columns. Returns the mean loss of a prediction.
+
+        The rate goes from the first of `alphas` to the second. Many threads may call this at once.
+        """
+        targets = self._draw_targets(passage.centres, seed)
+        return train_passage(self._inputs, self._outputs, passage, targets, alphas, self._cbow)
+
+    def _draw_targets(self, words: Ids, seed: int) -> tuple[Ids, Ids, Floats]:
+        return draw_targets(
+            words,
+            seed,
+            self._negative,
+            CBOW_SHARERS if self._cbow else 1,
+            self._chance,
+            self._alias,
+            self._links,
+            self._depths,
+            len(self._outputs) - 1,
+        )
+
     def _check(self, request: WindowsRequest) -> None:
         """The kernels check no bounds, so nothing reaches them without this."""
         words, sizes, contexts = request.words, request.sizes, request.contexts
@@ -154,7 +164,7 @@ class Tables:
         for ids in (words, contexts):
             if ids.min() < 0 or ids.max() >= len(self._inputs):
                 raise DriverError(f"word ids must be from 0 to {len(self._inputs) - 1}")
-        if len(words if self._cbow else contexts) * self._most_targets > MAX_DOTS:
+        if len(words if self._cbow else contexts) * self.most_targets > MAX_DOTS:
             raise DriverError(f"a request may need at most {MAX_DOTS:,} dot products")
         if not 0 <= request.alpha < math.inf or request.in_flight < 1:
             raise DriverError("alpha must be finite and not negative, and in_flight at least 1")
@@ -162,8 +172,7 @@ class Tables:
 
 def warm_up(hs: bool) -> None:
     """Compile the kernels, or load them from numba's cache, by training on two words."""
-    options = Word2VecOptions(corpus=Path("unread"), dimensions=1, hs=hs)
-    tables = Tables(np.ones(2, np.int64), slice(0, 1), options, cbow=False)
+    tables = Tables(np.ones(2, np.int64), slice(0, 1), Settings(cbow=False, hs=hs, dimensions=1))
     one = np.ones(1, np.int32)
     step = tables.plan(WindowsRequest(one, one, one, alpha=0, seed=0))
     tables.update(step, tables.dots([step]))

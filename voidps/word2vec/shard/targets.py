@@ -5,7 +5,7 @@ import numpy as np
 from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
 from voidps.word2vec.randomness import below, fraction, random_bits
-from voidps.word2vec.shard.kernels import SLACK, TILE
+from voidps.word2vec.shard.tiles import SLACK, TILE
 
 
 @jit.compiled
@@ -39,12 +39,20 @@ def alias_table(weights: Floats) -> tuple[Floats, Ids]:
     return chance, alias
 
 
-@jit.compiled
 def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
-    """The tree for falling `counts`: every node's link (2 * parent + code) and depth.
+    """Every node's link (2 * parent + code) and depth.
 
     Words come first and the root last. Inner node n has row n - len(counts) of `syn1`.
     """
+    order = np.argsort(-counts, kind="stable")
+    links, depths = _tree_of_falling(counts[order].astype(np.int64))
+    for array in (links, depths):
+        array[order] = array[: len(counts)].copy()
+    return links, depths
+
+
+@jit.compiled
+def _tree_of_falling(counts: Longs) -> tuple[Ids, Ids]:
     size = len(counts)
     weights = np.zeros(2 * size - 1, np.int64)
     links, depths = np.zeros(2 * size - 1, np.int32), np.zeros(2 * size - 1, np.int32)

@@ -6,7 +6,8 @@ import logging
 import numpy as np
 
 from voidps import ConfigurationError
-from voidps.word2vec.arrays import Longs
+from voidps.compression import jit
+from voidps.word2vec.arrays import Ids, Longs
 from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.options import MAX_WINDOW, Word2VecOptions, setting
 from voidps.word2vec.text.lexicon import LINE_END, Lexicon
@@ -16,8 +17,7 @@ logger = logging.getLogger("voidps")
 
 MAX_DISTINCT_TOKENS = 30_000_000
 """Beyond this the rarest so far are forgotten, as in the original word2vec."""
-
-_BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 4 << 20
 
 
 class WordCounter:
@@ -26,7 +26,7 @@ class WordCounter:
     def __init__(self, corpus: Corpus, options: Word2VecOptions) -> None:
         self.tokens = 0
         self._corpus, self._options = corpus, options
-        self._blocks = corpus.blocks(itertools.count(_BLOCK_BYTES, _BLOCK_BYTES))
+        self._blocks = corpus.blocks(itertools.count(BLOCK_BYTES, BLOCK_BYTES))
         self._lexicon = Lexicon()
         self._counts: Longs = np.zeros(0, np.int64)
         self._text_bytes = 0
@@ -36,16 +36,20 @@ class WordCounter:
             return False
         self._text_bytes += len(block)
         ids = self._lexicon.ids(block, add=True)
-        line_ends = ids == LINE_END
         if self._options.window == "all":
+            line_ends = ids == LINE_END
             self._check_lines(np.diff(np.flatnonzero(line_ends), prepend=-1, append=len(ids)) - 1)
-        if (missing := len(self._lexicon) - len(self._counts)) > 0:
-            self._counts = np.pad(self._counts, (0, missing + len(self._counts) // 4))
-        np.add.at(self._counts, ids[~line_ends], 1)
-        self.tokens += len(ids) - int(np.count_nonzero(line_ends))
+        self._counts, tokens = tally(self._counts, ids, len(self._lexicon))
+        self.tokens += tokens
         if len(self._lexicon) > MAX_DISTINCT_TOKENS:
             self._forget_the_rarest()
         return True
+
+    def count_all(self) -> tuple[Vocabulary, int]:
+        """The vocabulary, and the number of tokens."""
+        while self.count_block():
+            pass
+        return self.vocabulary(), self.tokens
 
     def vocabulary(self) -> Vocabulary:
         path, least = self._corpus.path, max(self._options.min_count, 1)
@@ -84,3 +88,20 @@ class WordCounter:
         spellings = self._lexicon.spell(kept)
         self._lexicon, self._counts = Lexicon(), counts[kept]
         self._lexicon.ids(spellings, add=True)
+
+
+def tally(counts: Longs, ids: Ids, words: int) -> tuple[Longs, int]:
+    """`counts` with room for all `words` and with `ids` added, and how many of those are tokens."""
+    if (missing := words - len(counts)) > 0:
+        counts = np.pad(counts, (0, missing + len(counts) // 4))
+    return counts, _tally(counts, ids)
+
+
+@jit.kernel
+def _tally(counts: Longs, ids: Ids) -> int:
+    tokens = 0
+    for word in ids:
+        if word != LINE_END:
+            counts[word] += 1
+            tokens += 1
+    return tokens

@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from voidps import ConfigurationError
-from voidps.word2vec.files.corpus import Corpus
-from voidps.word2vec.options import Word2VecOptions, setting
-from voidps.word2vec.text.lexicon import LINE_END, Lexicon
+from voidps import ConfigurationError, DriverError
+from voidps.word2vec.arrays import Longs
+from voidps.word2vec.options import setting
+from voidps.word2vec.settings import Settings
+from voidps.word2vec.text.lexicon import LINE_END
+from voidps.word2vec.text.sources import Source
 from voidps.word2vec.text.windows import Windows, keep_chances
-from voidps.word2vec.vocabulary import Vocabulary
 
 BLOCK_BYTES = 4 << 20
 FRAME_PAIRS = 40_000
 """Of word and context: enough work that a frame's messages cost little. CBOW takes twice that."""
 FEWEST_ROUNDS = 1000  # of fresh dots in a whole run: a small corpus gets small frames
-FINAL_ALPHA = 0.004  # of the first, as gensim's 0.0001 is of 0.025
 
 _FRAME_DOTS = 1 << 20
 _FEWEST_PAIRS = 64
@@ -35,37 +35,48 @@ class Block:
     seed: int
 
 
+@dataclass(frozen=True)
+class Trained:
+    """What one or more frames came to. Later ones are added to earlier ones."""
+
+    tokens: float = 0
+    """Those that are in the vocabulary."""
+    words: int = 0
+    """The tokens that subsampling kept."""
+    predictions: int = 0
+    loss: float = 0
+    """Summed over the predictions."""
+    progress: float = 0
+    """Of all epochs, from 0 to 1."""
+
+    def __add__(self, later: "Trained") -> "Trained":
+        return Trained(
+            self.tokens + later.tokens,
+            self.words + later.words,
+            self.predictions + later.predictions,
+            self.loss + later.loss,
+            later.progress,
+        )
+
+
 class Schedule:
-    def __init__(
-        self,
-        corpus: Corpus,
-        vocabulary: Vocabulary,
-        options: Word2VecOptions,
-        workers: int,
-        cbow: bool,
-    ) -> None:
-        if corpus.stored_bytes != vocabulary.stored_bytes:
-            raise ConfigurationError(
-                f"the corpus {corpus.path} has {corpus.stored_bytes:,} bytes, but the job began "
-                f"with one of {vocabulary.stored_bytes:,}: every worker needs that same corpus"
-            )
-        self._corpus, self._options, self._workers = corpus, options, workers
-        self._text_bytes = vocabulary.text_bytes
-        self._blocks_each = math.ceil(vocabulary.text_bytes / BLOCK_BYTES / workers)
-        self._chances = keep_chances(vocabulary.counts, options.sample)
-        self._lexicon = Lexicon()
-        self._lexicon.ids(vocabulary.spellings, add=True)
+    def __init__(self, source: Source, counts: Longs, settings: Settings, workers: int) -> None:
+        self._source, self._settings, self._workers = source, settings, workers
+        self._blocks_each = max(math.ceil(source.size / BLOCK_BYTES / workers), 1)
+        self._chances = keep_chances(counts, settings.sample)
 
         # Every pair in flight is trained on stale dots, so they have one budget for the whole job.
         # A large vocabulary spreads them over more rows, and can bear more.
-        reach = 10 if options.window == "all" else options.window + 1
-        pairs = float(vocabulary.counts @ self._chances) * reach * options.epochs
-        full = FRAME_PAIRS * (2 if cbow else 1)
-        most = min(max(len(vocabulary), 2 * full), 6 * full)
-        if options.hs and not cbow:  # every pair pulls on the top of the tree
+        reach = 10 if settings.window is None else settings.window + 1
+        if not settings.shrink_windows:
+            reach *= 2
+        pairs = float(counts @ self._chances) * reach * settings.epochs
+        full = FRAME_PAIRS * (2 if settings.cbow else 1)
+        most = min(max(len(counts), 2 * full), 6 * full)
+        if settings.hs and not settings.cbow:  # every pair pulls on the top of the tree
             full, most = full // 3, most // 3
         share = min(pairs / FEWEST_ROUNDS, most) / workers
-        targets = options.negative + 1 + options.hs * math.log2(len(vocabulary))
+        targets = settings.negative + 1 + settings.hs * math.log2(len(counts))
         self.frames_in_flight = math.ceil(share / full)
         """For each worker."""
         size = min(share / self.frames_in_flight, _FRAME_DOTS / targets)
@@ -73,25 +84,41 @@ class Schedule:
 
     def blocks(self, rank: int, first: int = 0) -> Iterator[Block]:
         """That worker's blocks, from number `first` on."""
-        window = None if self._options.window == "all" else self._options.window
-        for epoch in range(first // self._blocks_each, self._options.epochs):
-            mine = itertools.islice(self._texts(), rank, None, self._workers)
-            for number, text in enumerate(mine, epoch * self._blocks_each):
+        for epoch in range(first // self._blocks_each, self._settings.epochs):
+            for number, text in self.texts(rank, epoch):
                 if number >= first:
-                    random = np.random.default_rng([self._options.seed, rank, number])
-                    for_windows, for_negatives = random.integers(1 << 62, size=2).tolist()
-                    ids = self._lexicon.ids(text)
-                    windows = Windows(ids, self._chances, window, self._frame_pairs, for_windows)
-                    words = int(np.count_nonzero(ids != LINE_END))
-                    yield Block(number, windows, words, for_negatives)
+                    yield self.block(rank, number, text)
+
+    def texts(self, rank: int, epoch: int) -> Iterator[tuple[int, bytes]]:
+        """The number and the text of each of that worker's blocks in one epoch."""
+        mine = itertools.islice(self._texts(), rank, None, self._workers)
+        return enumerate(mine, epoch * self._blocks_each)
+
+    def block(self, rank: int, number: int, text: bytes, frame_pairs: int | None = None) -> Block:
+        """Tokenise a block's text, and choose its windows. Many threads may call this at once."""
+        random = np.random.default_rng([self._settings.seed, rank, number])
+        for_windows, for_negatives = random.integers(1 << 62, size=2).tolist()
+        ids = self._source.rows(text)
+        pairs = frame_pairs or self._frame_pairs
+        windows = Windows(ids, self._chances, self._settings, pairs, for_windows)
+        return Block(number, windows, int(np.count_nonzero(ids != LINE_END)), for_negatives)
 
     def progress(self, block: Block, frame: int) -> float:
         """How much of a worker's whole run comes before that frame."""
         done = block.number + frame / block.windows.frame_count
-        return done / (self._blocks_each * self._options.epochs)
+        return done / (self._blocks_each * self._settings.epochs)
 
     def alpha(self, progress: float) -> float:
-        return self._options.alpha * (1 - (1 - FINAL_ALPHA) * progress)
+        return self._settings.alpha * (1 - progress) + self._settings.min_alpha * progress
+
+    def trained(self, block: Block, frame: int, words: int, pairs: int, loss: float) -> Trained:
+        """What a frame came to, given the mean `loss` of its predictions."""
+        if not math.isfinite(loss):
+            raise DriverError(f"the loss is {loss}: lower {setting('alpha')}")
+        predictions = words if self._settings.cbow else pairs
+        tokens = block.words / block.windows.frame_count
+        progress = self.progress(block, frame + 1)
+        return Trained(tokens, words, predictions, loss * predictions, progress)
 
     def check_trains(self) -> None:
         """Raise unless some worker has a frame. Almost always the first block shows that."""
@@ -100,14 +127,14 @@ class Schedule:
                 return
         everything = np.ones_like(self._chances)
         if any(
-            Windows(self._lexicon.ids(text), everything, 1, FRAME_PAIRS, 0).frame_count
+            Windows(self._source.rows(text), everything, self._settings, FRAME_PAIRS, 0).frame_count
             for text in self._texts()
         ):
             cause = f"{setting('sample')} leaves no two words on a line: try 0"
         else:
             cause = f"no line has two words that are as common as {setting('min_count')}"
-        raise ConfigurationError(f"nothing would be trained on {self._corpus.path}: {cause}")
+        raise ConfigurationError(f"nothing would be trained on {self._source.name}: {cause}")
 
     def _texts(self) -> Iterator[bytes]:
         count = self._blocks_each * self._workers
-        return self._corpus.blocks(self._text_bytes * n // count for n in range(1, count + 1))
+        return self._source.blocks(self._source.size * n // count for n in range(1, count + 1))

@@ -1,10 +1,13 @@
 """From a block of word ids to frames of training windows."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids, Longs
 from voidps.word2vec.randomness import below, fraction, random_bits
+from voidps.word2vec.settings import Settings
 
 RUN = 4
 """Consecutive windows that stay together. They share rows, which saves memory traffic."""
@@ -19,6 +22,21 @@ def keep_chances(counts: Longs, sample: float) -> Floats:
     return chances
 
 
+@dataclass(frozen=True)
+class Passage:
+    """Consecutive windows. Window p has the centre `text[first + p]`."""
+
+    text: Ids
+    first: int
+    before: Ids
+    """How many words each window takes to the left."""
+    after: Ids
+
+    @property
+    def centres(self) -> Ids:
+        return self.text[self.first : self.first + len(self.before)]
+
+
 class Windows:
     """The windows of one block, dealt out to frames like cards.
 
@@ -27,10 +45,12 @@ class Windows:
     """
 
     def __init__(
-        self, ids: Ids, chances: Floats, window: int | None, pairs_per_frame: int, seed: int
+        self, ids: Ids, chances: Floats, settings: Settings, pairs_per_frame: int, seed: int
     ) -> None:
-        """`ids` has a negative number for each line end. Without a `window`, lines are whole."""
-        self._words, self._before, self._after, pairs = _choose(ids, chances, window or 0, seed)
+        """`ids` has a negative number for each line end."""
+        most = settings.window or len(ids)
+        least = 1 if settings.window and settings.shrink_windows else most
+        self._words, self._before, self._after, pairs = _choose(ids, chances, least, most, seed)
         self.frame_count = min(-(-int(pairs) // pairs_per_frame), -(-len(self._words) // RUN))
         self._order = np.random.default_rng(seed).permutation(self.frame_count)
 
@@ -39,9 +59,16 @@ class Windows:
         first = int(self._order[index])
         return _gather(self._words, self._before, self._after, first, self.frame_count)
 
+    def passage(self, index: int) -> Passage:
+        """As many windows as a frame has, but in the text's order."""
+        first, last = (len(self._words) * n // self.frame_count for n in (index, index + 1))
+        return Passage(self._words, first, self._before[first:last], self._after[first:last])
+
 
 @jit.compiled
-def _choose(ids: Ids, chances: Floats, window: int, seed: int) -> tuple[Ids, Ids, Ids, int]:
+def _choose(
+    ids: Ids, chances: Floats, least: int, most: int, seed: int
+) -> tuple[Ids, Ids, Ids, int]:
     """Subsample, drop words left alone on their line, and draw each window's reach."""
     words = np.empty(len(ids), np.int32)
     before, after = np.empty(len(ids), np.int32), np.empty(len(ids), np.int32)
@@ -54,7 +81,7 @@ def _choose(ids: Ids, chances: Floats, window: int, seed: int) -> tuple[Ids, Ids
         if kept - line_start == 1:
             kept = line_start
         for p in range(line_start, kept):
-            reach = 1 + below(random_bits(seed, 2 * p + 1), window) if window else kept
+            reach = least + below(random_bits(seed, 2 * p + 1), most - least + 1)
             before[p], after[p] = min(reach, p - line_start), min(reach, kept - 1 - p)
             pairs += before[p] + after[p]
         line_start = kept

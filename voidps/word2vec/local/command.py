@@ -1,0 +1,66 @@
+"""From a corpus to a file of vectors in this process, with a job's checks and errors."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from voidps import VoidConfiguration
+from voidps.word2vec.arrays import Floats, Ids
+from voidps.word2vec.files import checks
+from voidps.word2vec.files.export import export_vectors, import_vectors
+from voidps.word2vec.local.threads import Threads
+from voidps.word2vec.messages import VocabularyReply, VocabularyRequest
+from voidps.word2vec.options import Word2VecOptions
+from voidps.word2vec.settings import Settings
+from voidps.word2vec.text.counting import WordCounter
+from voidps.word2vec.text.schedule import Trained
+from voidps.word2vec.text.sources import CorpusSource
+from voidps.word2vec.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class _Holder:
+    """Answers as a node does, so that the same code reads and writes files of vectors."""
+
+    vocabulary: Vocabulary
+    arrays: dict[str, Floats]
+
+    async def get_vector(self, name: str, rows: slice | Ids) -> Floats:
+        return self.arrays[name][rows]
+
+    async def assign(self, name: str, values: ArrayLike, rows: slice | Ids) -> None:
+        self.arrays[name][rows] = values
+
+    async def request(self, message: VocabularyRequest) -> VocabularyReply:
+        return VocabularyReply(self.vocabulary)
+
+
+def train_file(
+    options: Word2VecOptions,
+    *,
+    cbow: bool,
+    threads: int,
+    say: Callable[[str], None],
+    report: Callable[[Trained], None],
+) -> None:
+    no_job = VoidConfiguration()
+    corpus = checks.open_corpus(options, no_job)
+    checks.check_init(options)
+    checks.check_output(options, no_job)
+
+    vocabulary, tokens = WordCounter(corpus, options).count_all()
+    say(f"{len(vocabulary):,} words in {tokens:,} tokens")
+    settings = Settings.of(options, cbow)
+    run = Threads(CorpusSource(corpus, vocabulary), vocabulary.counts, settings, threads)
+    run.schedule.check_trains()
+    holder: Any = _Holder(vocabulary, run.tables.arrays)
+    if options.init is not None:
+        count = asyncio.run(import_vectors(holder, options.init, options.dimensions, vocabulary))
+        say(f"{count:,} words start from their vectors in {options.init}")
+    for epoch in range(options.epochs):
+        run.train(epoch, report)
+    if options.vectors is not None:
+        asyncio.run(export_vectors(holder, options.vectors, options.dimensions))
