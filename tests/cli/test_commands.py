@@ -38,8 +38,53 @@ def test_version(voidps):
     assert voidps("--version")[:2] == (0, f"voidps {importlib.metadata.version('voidps')}\n")
 
 
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize("content", ["", "\ufeff\r\n", "# workers: 2\n", "---\n", "{}"])
+def test_an_empty_job_file_is_refused(voidps, tmp_path, command, content):
+    (tmp_path / "job.yaml").write_text(content)
+    code, _, errors = voidps(command, "job.yaml")
+    assert code == 2 and "job.yaml: the job file is empty" in errors
+    assert voidps("check", "job.yaml", "--set", "workers=2")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ("module: pack.inner.train", None),
+        ("module: pack.inner", None),
+        ("module: json.tool", None),
+        ("module: pack", "pack is a package without __main__.py"),
+        ("module: pack.inner.train.more", "there is no module pack.inner.train.more"),
+        ("module: absent.train", "job.yaml:1: module: there is no module absent.train"),
+        ("module: pack/train.py", "a file belongs under `script`"),
+        ("module: -m pack.train", "should be a name such as package.train"),
+        ("{module: pack.inner, script: a.py}", "a `script` or a `module`, not both"),
+        ("pass_env: [A, HF_TOKEN=hunter2]", "pass_env: should be a list of variables' names"),
+        ("pass_env: {HF_TOKEN: hunter2}", "pass_env: should be a list of variables' names"),
+    ],
+)
+def test_check_of_modules_and_variables(voidps, tmp_path, settings, problem):
+    (tmp_path / "job/pack/inner").mkdir(parents=True)
+    for name in ("__init__.py", "inner/train.py", "inner/__main__.py"):
+        (tmp_path / "job/pack" / name).write_text("raise RuntimeError('it was imported')")
+    (tmp_path / "job/job.yaml").write_text(settings)
+    code, _, errors = voidps("check", "job/job.yaml")
+    assert (code == 2 and problem in errors) if problem else (code, errors) == (0, "")
+    assert "hunter2" not in errors
+
+
+def test_windows_is_told_what_to_use(voidps, tmp_path, monkeypatch):
+    (tmp_path / "job.yaml").write_text("workers: 2")
+    importlib.import_module("voidps.cli.run")
+    for name in ("cli.run", "launch.backends", "launch.backends.backend"):
+        monkeypatch.delitem(sys.modules, f"voidps.{name}")
+    monkeypatch.setattr(sys, "platform", "win32")
+    code, _, errors = voidps("run", "job.yaml")
+    assert code == 2 and "on Windows, run it in WSL 2" in errors
+
+
 def test_check_warns_of_no_script_and_refuses_a_script_as_the_job(voidps, tmp_path):
-    (tmp_path / "job.yaml").touch()
+    (tmp_path / "job.yaml").write_text("workers: 2")
     code, _, errors = voidps("check", "job.yaml")
     assert (code, errors.partition(" to run")[0]) == (
         0,

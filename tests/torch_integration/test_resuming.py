@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import optim
 
 from tests.torch_integration.jobs import DRIVERS, Job, assert_same, network, train, weights
@@ -31,3 +32,14 @@ def test_the_weights_the_state_and_the_position_come_back_together(drivers, tmp_
         # Streaming's last round may have been logged or not, and differs from its part by a bit.
         tolerance = 0.02 if "streaming" in drivers else 1e-6
         torch.testing.assert_close(weights(fresh), weights(model), rtol=0, atol=tolerance)
+
+
+def test_exit_0_inside_the_block_leaves_the_model(tmp_path):
+    with Job(tmp_path / "earlier") as job:
+        config = job.config().replace(hosts_master=True, output=tmp_path / "hosted")
+    model = network()
+    adam = optim.Adam(model.parameters(), 0.01)
+    with pytest.raises(SystemExit), DistributedOptimizer(adam, model, config) as optimizer:
+        train(model, optimizer, 7)
+        raise SystemExit(0)
+    assert_same(load_file(config.output / "model.safetensors"), dict(model.state_dict()))

@@ -20,6 +20,10 @@ def under_torchrun() -> bool:
     return all(os.environ.get(name) for name in _TORCHRUN)
 
 
+def is_torchrun_restart() -> bool:
+    return os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
+
+
 def pack(settings: dict[str, Any], origins: Origins) -> str:
     return json.dumps({"settings": settings, "origins": list(origins.items())})
 

@@ -13,7 +13,7 @@ from voidps.errors import ConfigurationError
 from voidps.launch.endings import JobEnding
 from voidps.launch.nodes import NodeName
 from voidps.node import Outcome, Summary
-from voidps.node.storage.output import RUN, SUMMARY, archive_earlier_run, write_atomically
+from voidps.node.storage.output import SUMMARY, archive_earlier_run, holds_a_run, write_atomically
 
 logger = logging.getLogger("voidps")
 
@@ -24,7 +24,7 @@ def claim(config: VoidConfiguration, resume: bool) -> Iterator[None]:
     if config.output is None:
         yield
         return
-    if resume and not any(os.path.exists(config.output / name) for name in (RUN, "checkpoints")):
+    if resume and not holds_a_run(config.output):
         raise config.error_at("output", cause=f"there is no run to resume in {config.output}")
     with contextlib.ExitStack() as stack:
         try:

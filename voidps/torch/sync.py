@@ -27,6 +27,7 @@ from voidps.torch.gradients import parameters_of
 from voidps.torch.solo import SoloSync
 from voidps.torch.state import adopt_state, pack_state, unpack_state
 from voidps.torch.tensors import ModuleArrays, as_tensor, require_held, require_kinds
+from voidps.training.stopping import is_success
 from voidps.transport import Transport
 
 _LOADED = (
@@ -158,7 +159,7 @@ class ModuleSync:
         self._anchors.close()
         self._loads.close()
         try:
-            if error is not None:
+            if error is not None and not is_success(error):
                 self.server.__exit__(type(error), error, error.__traceback__)
             # Whatever the caller has loaded into the module since finish() is the caller's own.
             elif not self._finished:

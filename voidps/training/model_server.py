@@ -24,8 +24,9 @@ from voidps.training.arguments import (
     subtract_update,
     twin_of,
 )
+from voidps.training.hosting import hosted_master
 from voidps.training.runs import ScriptRuns
-from voidps.training.stopping import STOPS, StopSignals, stop_worker
+from voidps.training.stopping import STOPS, StopSignals, is_success, stop_worker
 from voidps.transport import Transport
 
 logger = logging.getLogger("voidps")
@@ -97,9 +98,7 @@ class ModelParameterServer:
             return
         async with contextlib.AsyncExitStack() as nodes:
             if self._hosts_master:
-                master = VoidParameterServer(self.config, NodeRole.MASTER, resume=self._resume)
-                if self._masters_driver is not None:
-                    master.set_training_driver(self._masters_driver)
+                master = hosted_master(self.config, self._masters_driver, self._resume)
                 self._hosted_master = await nodes.enter_async_context(master)
             if self._node.role is NodeRole.MASTER and (local := self._local):
                 self._setup.first_model = SharedModel.of(local.layout, local.params, copy=True)
@@ -137,12 +136,15 @@ class ModelParameterServer:
         """After an exception the step may be half done, so nothing more is handed in.
 
         A stop is no such exception: the worker saves its state, and a guest hands in.
+        `sys.exit(0)` counts as the end of the block.
         """
         nodes, self._nodes, calls = self._nodes, None, self._calls
         if nodes is None:
             return
         if self._signals.pending is not None:
             kind = KeyboardInterrupt
+        elif is_success(error):
+            kind = None
         try:
             async with contextlib.AsyncExitStack() as leaving:
                 leaving.push_async_exit(nodes)

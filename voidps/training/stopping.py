@@ -12,6 +12,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -108,6 +109,15 @@ async def stop_worker(
         logger.warning("worker %d could not hand in its progress: %s", rank, cause)
     await calls.stop()
     return False
+
+
+def is_success(error: BaseException | None) -> bool:
+    """Whether it is `sys.exit(0)`. From a script's own signal handler, that is a stop."""
+    if not isinstance(error, SystemExit) or error.code not in (0, None):
+        return False
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return not any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _is_default(handler: object) -> bool:

@@ -83,6 +83,10 @@ def _unwritable(output: Path, error: OSError) -> ConfigurationError:
     return ConfigurationError(f"cannot write to the output {output}: {error.strerror}")
 
 
+def holds_a_run(output: Path) -> bool:
+    return any(os.path.exists(output / name) for name in (RUN, "checkpoints"))
+
+
 def archived_runs(output: Path) -> set[str]:
     records = (read_run_record(place) for place in output.glob("earlier/*/"))
     return {record.run for record in records if record}
