@@ -213,7 +213,8 @@ class Word2VecTrainer(BaseTrainer):
             return
         columns = self.context.my_slice(self.options.dimensions)
         cbow = self.target_message_class is messages.CbowRequest
-        tables = Tables(vocabulary.counts, columns, Settings.of(self.options, cbow))
+        settings = Settings.of(self.options, cbow)
+        tables = Tables(vocabulary.counts, columns, settings, vocabulary.tree)
         for name, array in tables.arrays.items():
             self.context.storage.add(name, array, export=name == "syn0")
         self._held = vocabulary, tables

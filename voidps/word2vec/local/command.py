@@ -54,7 +54,8 @@ def train_file(
     vocabulary, tokens = WordCounter(corpus, options).count_all()
     say(f"{len(vocabulary):,} words in {tokens:,} tokens")
     settings = Settings.of(options, cbow)
-    run = Threads(CorpusSource(corpus, vocabulary), vocabulary.counts, settings, threads)
+    source = CorpusSource(corpus, vocabulary)
+    run = Threads(source, vocabulary.counts, vocabulary.tree, settings, threads)
     run.schedule.check_trains()
     holder: Any = _Holder(vocabulary, run.tables.arrays)
     if options.init is not None:

@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, TypeVar
 
-from voidps.word2vec.arrays import Longs
+from voidps.word2vec.arrays import Ids, Longs
 from voidps.word2vec.settings import Settings
 from voidps.word2vec.shard.tables import Tables
 from voidps.word2vec.text.schedule import Block, Schedule, Trained
@@ -26,9 +26,11 @@ _Result = TypeVar("_Result")
 
 
 class Threads:
-    def __init__(self, source: Source, counts: Longs, settings: Settings, count: int) -> None:
+    def __init__(
+        self, source: Source, counts: Longs, tree: Ids | None, settings: Settings, count: int
+    ) -> None:
         self.schedule = Schedule(source, counts, settings, workers=1)
-        self.tables = Tables(counts, slice(0, settings.dimensions), settings)
+        self.tables = Tables(counts, slice(0, settings.dimensions), settings, tree)
         self._count = count
         self._passage_pairs = PASSAGE_DOTS // self.tables.most_targets
 

@@ -29,6 +29,7 @@ class Training:
         tables: dict[str, Floats],
         settings: Settings,
         *,
+        tree: Ids | None = None,
         threads: int = 1,
         shards: int = 0,
         config: VoidConfiguration | None = None,
@@ -36,7 +37,8 @@ class Training:
         if shards or config:
             raise ConfigurationError("sentences from Python are trained only on threads")
         self._tables = tables
-        self._threads = Threads(SpoolSource(spool, rows, len(counts)), counts, settings, threads)
+        source = SpoolSource(spool, rows, len(counts))
+        self._threads = Threads(source, counts, tree, settings, threads)
 
     def epoch(self, number: int) -> Trained:
         """The tables are read first and written last, so an epoch that fails changes nothing."""

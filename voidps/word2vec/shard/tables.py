@@ -16,7 +16,13 @@ from voidps.word2vec.shard.kernels import apply_gradients, partial_dots
 from voidps.word2vec.shard.one_pass import train_passage
 from voidps.word2vec.shard.rates import RowUse, rate_cap
 from voidps.word2vec.shard.simd import LANES
-from voidps.word2vec.shard.targets import alias_table, draw_targets, huffman_tree, subtree_totals
+from voidps.word2vec.shard.targets import (
+    alias_table,
+    draw_targets,
+    huffman_tree,
+    node_depths,
+    subtree_totals,
+)
 from voidps.word2vec.shard.tiles import SLACK, TILE
 from voidps.word2vec.text.windows import Passage, keep_chances
 
@@ -48,7 +54,10 @@ class Step:
 class Tables:
     """`arrays` has `syn0`, and `syn1` and `syn1neg` if they are used, as views without padding."""
 
-    def __init__(self, counts: Longs, columns: slice, settings: Settings) -> None:
+    def __init__(
+        self, counts: Longs, columns: slice, settings: Settings, tree: Ids | None = None
+    ) -> None:
+        """Without a `tree`, the hierarchical softmax has the Huffman tree of the `counts`."""
         size, width = len(counts), columns.stop - columns.start
         self._cbow, self._negative = settings.cbow, settings.negative
         self._chance, self._alias = np.empty(0, np.float32), np.empty(0, np.int32)
@@ -66,7 +75,8 @@ class Tables:
             uses[:size] = shares + settings.negative * weights / weights.sum()
             self.arrays["syn1neg"] = self._outputs[:size, :width]
         if settings.hs:
-            self._links, self._depths = huffman_tree(counts)
+            self._links = huffman_tree(counts) if tree is None else np.array(tree, np.int32)
+            self._depths = node_depths(self._links)
             uses[-1 - size : -2] = subtree_totals(self._links, shares)
             self.arrays["syn1"] = self._outputs[-1 - size : -1, :width]
         self._input_use, self._output_use = RowUse(shares), RowUse(uses)

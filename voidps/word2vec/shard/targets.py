@@ -39,23 +39,22 @@ def alias_table(weights: Floats) -> tuple[Floats, Ids]:
     return chance, alias
 
 
-def huffman_tree(counts: Longs) -> tuple[Ids, Ids]:
-    """Every node's link (2 * parent + code) and depth.
+def huffman_tree(counts: Longs) -> Ids:
+    """Every node's link: 2 * parent + code.
 
     Words come first and the root last. Inner node n has row n - len(counts) of `syn1`.
     """
     order = np.argsort(-counts, kind="stable")
-    links, depths = _tree_of_falling(counts[order].astype(np.int64))
-    for array in (links, depths):
-        array[order] = array[: len(counts)].copy()
-    return links, depths
+    links = _tree_of_falling(counts[order].astype(np.int64))
+    links[order] = links[: len(counts)].copy()
+    return links
 
 
 @jit.compiled
-def _tree_of_falling(counts: Longs) -> tuple[Ids, Ids]:
+def _tree_of_falling(counts: Longs) -> Ids:
     size = len(counts)
     weights = np.zeros(2 * size - 1, np.int64)
-    links, depths = np.zeros(2 * size - 1, np.int32), np.zeros(2 * size - 1, np.int32)
+    links = np.zeros(2 * size - 1, np.int32)
     word, inner = size - 1, size
     for parent in range(size, 2 * size - 1):
         for code in range(2):
@@ -67,9 +66,15 @@ def _tree_of_falling(counts: Longs) -> tuple[Ids, Ids]:
                 weights[parent] += weights[inner]
                 links[inner] = 2 * parent + code
                 inner += 1
-    for node in range(2 * size - 3, -1, -1):
+    return links
+
+
+@jit.compiled
+def node_depths(links: Ids) -> Ids:
+    depths = np.zeros(len(links), np.int32)
+    for node in range(len(links) - 2, -1, -1):
         depths[node] = depths[links[node] >> 1] + 1
-    return links, depths
+    return depths
 
 
 @jit.compiled

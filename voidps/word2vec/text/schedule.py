@@ -61,7 +61,7 @@ class Trained:
 
 class Schedule:
     def __init__(self, source: Source, counts: Longs, settings: Settings, workers: int) -> None:
-        self._source, self._settings, self._workers = source, settings, workers
+        self._source, self.settings, self.workers = source, settings, workers
         self._blocks_each = max(math.ceil(source.size / BLOCK_BYTES / workers), 1)
         self._chances = keep_chances(counts, settings.sample)
 
@@ -71,63 +71,64 @@ class Schedule:
         if not settings.shrink_windows:
             reach *= 2
         pairs = float(counts @ self._chances) * reach * settings.epochs
+        pairs *= min(source.most_tokens / int(counts.sum()), 1)  # `counts` may be of more text
         full = FRAME_PAIRS * (2 if settings.cbow else 1)
         most = min(max(len(counts), 2 * full), 6 * full)
         if settings.hs and not settings.cbow:  # every pair pulls on the top of the tree
             full, most = full // 3, most // 3
         share = min(pairs / FEWEST_ROUNDS, most) / workers
         targets = settings.negative + 1 + settings.hs * math.log2(len(counts))
-        self.frames_in_flight = math.ceil(share / full)
+        self.frames_in_flight = max(math.ceil(share / full), 1)
         """For each worker."""
         size = min(share / self.frames_in_flight, _FRAME_DOTS / targets)
         self._frame_pairs = max(int(size), _FEWEST_PAIRS)
 
     def blocks(self, rank: int, first: int = 0) -> Iterator[Block]:
         """That worker's blocks, from number `first` on."""
-        for epoch in range(first // self._blocks_each, self._settings.epochs):
+        for epoch in range(first // self._blocks_each, self.settings.epochs):
             for number, text in self.texts(rank, epoch):
                 if number >= first:
                     yield self.block(rank, number, text)
 
     def texts(self, rank: int, epoch: int) -> Iterator[tuple[int, bytes]]:
         """The number and the text of each of that worker's blocks in one epoch."""
-        mine = itertools.islice(self._texts(), rank, None, self._workers)
+        mine = itertools.islice(self._texts(), rank, None, self.workers)
         return enumerate(mine, epoch * self._blocks_each)
 
     def block(self, rank: int, number: int, text: bytes, frame_pairs: int | None = None) -> Block:
         """Tokenise a block's text, and choose its windows. Many threads may call this at once."""
-        random = np.random.default_rng([self._settings.seed, rank, number])
+        random = np.random.default_rng([self.settings.seed, rank, number])
         for_windows, for_negatives = random.integers(1 << 62, size=2).tolist()
         ids = self._source.rows(text)
         pairs = frame_pairs or self._frame_pairs
-        windows = Windows(ids, self._chances, self._settings, pairs, for_windows)
+        windows = Windows(ids, self._chances, self.settings, pairs, for_windows)
         return Block(number, windows, int(np.count_nonzero(ids != LINE_END)), for_negatives)
 
     def progress(self, block: Block, frame: int) -> float:
         """How much of a worker's whole run comes before that frame."""
         done = block.number + frame / block.windows.frame_count
-        return done / (self._blocks_each * self._settings.epochs)
+        return done / (self._blocks_each * self.settings.epochs)
 
     def alpha(self, progress: float) -> float:
-        return self._settings.alpha * (1 - progress) + self._settings.min_alpha * progress
+        return self.settings.alpha * (1 - progress) + self.settings.min_alpha * progress
 
     def trained(self, block: Block, frame: int, words: int, pairs: int, loss: float) -> Trained:
         """What a frame came to, given the mean `loss` of its predictions."""
         if not math.isfinite(loss):
             raise DriverError(f"the loss is {loss}: lower {setting('alpha')}")
-        predictions = words if self._settings.cbow else pairs
+        predictions = words if self.settings.cbow else pairs
         tokens = block.words / block.windows.frame_count
         progress = self.progress(block, frame + 1)
         return Trained(tokens, words, predictions, loss * predictions, progress)
 
     def check_trains(self) -> None:
         """Raise unless some worker has a frame. Almost always the first block shows that."""
-        for rank in range(self._workers):
+        for rank in range(self.workers):
             if any(block.windows.frame_count for block in self.blocks(rank)):
                 return
         everything = np.ones_like(self._chances)
         if any(
-            Windows(self._source.rows(text), everything, self._settings, FRAME_PAIRS, 0).frame_count
+            Windows(self._source.rows(text), everything, self.settings, FRAME_PAIRS, 0).frame_count
             for text in self._texts()
         ):
             cause = f"{setting('sample')} leaves no two words on a line: try 0"
@@ -136,5 +137,5 @@ class Schedule:
         raise ConfigurationError(f"nothing would be trained on {self._source.name}: {cause}")
 
     def _texts(self) -> Iterator[bytes]:
-        count = self._blocks_each * self._workers
+        count = self._blocks_each * self.workers
         return self._source.blocks(self._source.size * n // count for n in range(1, count + 1))

@@ -17,6 +17,7 @@ class Source(Protocol):
     name: str
     size: int
     """In bytes."""
+    most_tokens: int
 
     def blocks(self, ends: Iterable[int]) -> Iterator[bytes]:
         """A block for each of the rising offsets `ends`, up to the first line end from there on."""
@@ -35,6 +36,7 @@ class CorpusSource:
                 f"with one of {vocabulary.stored_bytes:,}: every worker needs that same corpus"
             )
         self.name, self.size = str(corpus.path), vocabulary.text_bytes
+        self.most_tokens = self.size // 2
         self._corpus, self._lexicon = corpus, Lexicon()
         self._lexicon.ids(vocabulary.spellings, add=True)
 
@@ -51,7 +53,7 @@ class SpoolSource:
         known = rows[rows != UNKNOWN]
         if len(rows) != len(spool.words) or ((known < 0) | (known >= table_rows)).any():
             raise ValueError("each of the spool's words needs a row of the tables, or UNKNOWN")
-        self.name, self.size = "the sentences", spool.size
+        self.name, self.size, self.most_tokens = "the sentences", spool.size, spool.tokens
         self._spool = spool
         self._rows = np.append(rows, LINE_END).astype(np.int32)  # LINE_END indexes the last
 
