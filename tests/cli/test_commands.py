@@ -144,6 +144,7 @@ def test_check_prints_the_resolved_job_without_its_secret(voidps, tmp_path, monk
         ("run", "bind: 0.0.0.0:0", "job.yaml:1: bind: 0.0.0.0:0 is beyond loopback"),
         ("run", "secret_file: gone", "job.yaml:1: secret_file: "),
         ("node --role shard --rank 2", "shards: 2", "job.yaml:1: shards: the job has 2, so"),
+        ("node --role master --count 2", "", "--count is for workers"),
         ("node --role master --rank 0", "", "--rank is for shards and workers"),
     ],
 )

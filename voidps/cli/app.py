@@ -38,6 +38,7 @@ class RoleChoice(enum.StrEnum):
     master = "master"
     shard = "shard"
     worker = "worker"
+    relay = "relay"
 
 
 def _print_version(wanted: bool) -> None:
@@ -96,7 +97,15 @@ def node(
     role: Annotated[RoleChoice, typer.Option(help="A worker runs the job's script.")],
     rank: Annotated[
         int | None,
-        typer.Option(min=0, metavar="N", help="Of a shard or worker. Default: the lowest free."),
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Of this node, or the first of --count. Default: the lowest free.",
+        ),
+    ] = None,
+    count: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Run so many workers, behind a relay of their own."),
     ] = None,
     resume: Resume = False,
     adopt: Annotated[
@@ -105,12 +114,12 @@ def node(
     ] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Run one node of a job on this machine."""
+    """Run one node of a job, or several workers, on this machine."""
     from voidps.cli.node import run_node
     from voidps.config import VoidConfiguration
 
     config = VoidConfiguration.from_yaml(job, overrides or ()).replace(rank=rank)
-    raise typer.Exit(run_node(config, role.value, resume=resume, adopt=adopt))
+    raise typer.Exit(run_node(config, role.value, resume=resume, adopt=adopt, count=count))
 
 
 app.command()(word2vec)

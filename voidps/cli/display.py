@@ -63,7 +63,7 @@ class JobDisplay:
             self._live.stop()
 
     def output(self, node: NodeName, line: str) -> None:
-        line = f"[{node}] {text.printable(text.without_colour(line))}"
+        line = text.prefixed(node, line)
         if self._live is not None and sys.stdout.isatty():
             self._console.print(Text(line), soft_wrap=True)
         else:

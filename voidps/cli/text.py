@@ -18,8 +18,9 @@ def printable(value: object) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
-def without_colour(line: str) -> str:
-    return _COLOUR.sub("", line)
+def prefixed(node: object, line: str) -> str:
+    """A line of a node's output behind its name, without its colours."""
+    return f"[{node}] {printable(_COLOUR.sub('', line))}"
 
 
 def print_output(line: str) -> None:

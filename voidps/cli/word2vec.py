@@ -89,7 +89,7 @@ def word2vec(
             raise typer.Exit(code)
     else:
         from voidps.cli.word2vec_threads import train_here
-        from voidps.launch.nodes import usable_cores
+        from voidps.launch.cores import usable_cores
 
         train_here(checked, cbow, threads or usable_cores())
     print(f"The vectors are in {vectors}")
@@ -97,7 +97,7 @@ def word2vec(
 
 def default_shards(dimensions: int) -> int:
     """One core is left to the worker and to the nodes' network threads."""
-    from voidps.launch.nodes import usable_cores
+    from voidps.launch.cores import usable_cores
 
     return max(1, min(usable_cores() - 1, dimensions // NARROWEST_SLICE))
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapt
 
 from voidps.config.address import Address
 
-Role = Literal["master", "shard", "worker"]
+Role = Literal["master", "shard", "worker", "relay"]
 
 DEFAULT_DRIVER = "gradient_sharing"
 

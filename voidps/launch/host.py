@@ -1,4 +1,4 @@
-"""Hosts a node that has no script in this process: a master, a shard, or a driver's own worker.
+"""Hosts a node that has no script in this process: a master, shard, relay or driver's worker.
 
 A supervisor runs it as `python -m voidps.launch.host ROLE [--resume]`, with the job in the
 environment.
@@ -11,9 +11,11 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
-from voidps.config import VoidConfiguration
+from voidps.config import Address, VoidConfiguration
 from voidps.errors import ConfigurationError, VoidError
 from voidps.launch.endings import BAD_USAGE, EXIT_CODES, Exit
+from voidps.launch.master_link import another_run_begins
+from voidps.launch.nodes import with_port
 from voidps.launcher_reports import USAGE_ERRORS, report_line, send_report
 from voidps.node import NodeRole, Outcome, Summary, VoidParameterServer
 
@@ -47,7 +49,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
 
     async def stop_when_signalled() -> None:
         await signalled.wait()
-        if joined.is_set() and node.role is not NodeRole.WORKER:
+        if joined.is_set() and node.role in (NodeRole.MASTER, NodeRole.SHARD):
             await node.interrupt()
         else:
             serving.cancel()
@@ -72,6 +74,27 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     return _ended(Outcome.INTERRUPTED if signalled.is_set() else Outcome.FINISHED)
 
 
+async def host_relay(
+    config: VoidConfiguration, on_listening: Callable[[str], None], patience: float
+) -> Exit:
+    """Serve each run of the job's scripts in turn, at one address.
+
+    `patience` is how long the master of a finished run may take to be followed by another.
+    """
+    while True:
+        relay = VoidParameterServer(config, NodeRole.RELAY)
+        ending = await host_node(relay, on_listening)
+        if ending.outcome is not Outcome.FINISHED:
+            return ending
+        config = with_port(config, Address.parse(relay.address).port, "relay")
+        waiting = asyncio.create_task(another_run_begins(config, patience))
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, waiting.cancel)
+        await asyncio.wait([waiting])
+        if waiting.cancelled() or not waiting.result():
+            return ending
+
+
 def log_to_stderr() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("voidps").setLevel(logging.INFO)
@@ -83,17 +106,21 @@ def _ended(outcome: Outcome, cause: str = "", summary: Summary | None = None) ->
 
 def _main(role: str, *flags: str) -> int:
     log_to_stderr()
+
+    def announce(address: str) -> None:
+        send_report(report_line(listening=address))
+
     try:
-        node = VoidParameterServer(
-            VoidConfiguration.from_env(),
-            NodeRole[role.upper()],
-            resume="--resume" in flags,
-            supervised=True,
-        )
+        config = VoidConfiguration.from_env()
+        if role == "relay":
+            hosting = host_relay(config, announce, config.connect_timeout)
+        else:
+            resume = "--resume" in flags
+            node = VoidParameterServer(config, NodeRole(role), resume=resume, supervised=True)
+            hosting = host_node(node, announce)
+        ending = asyncio.run(hosting)
     except ConfigurationError as error:
         ending = Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
-    else:
-        ending = asyncio.run(host_node(node, lambda at: send_report(report_line(listening=at))))
     send_report(ending.report())
     return ending.code
 

@@ -60,6 +60,20 @@ class MasterLink:
             self.on_heard(notice, (await job.typed_status()).is_over)
 
 
+async def another_run_begins(config: VoidConfiguration, patience: float) -> bool:
+    """After a run: wait for a master that is at work, until none has answered for `patience`."""
+    with dialling_quietly():
+        while True:
+            try:
+                async with JobControl(config.replace(connect_timeout=patience)) as job:
+                    with contextlib.suppress(VoidError):
+                        if not (await job.typed_status()).is_over:
+                            return True
+                        await job.stay_linked()
+            except VoidError:
+                return False
+
+
 @contextlib.contextmanager
 def dialling_quietly() -> Iterator[None]:
     """A launcher also dials masters whose job has ended. Waiting for those is no news."""

@@ -47,11 +47,11 @@ class NodeSpec:
 
     @property
     def is_script(self) -> bool:
-        return self.name.role == "worker" and self.config.script is not None
+        return self.name.role == "worker" and bool(self.config.script_arguments)
 
     def command(self) -> list[str]:
         if self.is_script:
-            return [sys.executable, str(self.config.script), *self.config.args]
+            return [sys.executable, *self.config.script_arguments]
         # -P keeps the working directory's files from shadowing installed modules.
         host = [sys.executable, "-P", "-m", "voidps.launch.host", self.name.role]
         return [*host, "--resume"] if self.resume else host
@@ -60,7 +60,7 @@ class NodeSpec:
         defaults = {"PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         variables = {**defaults, **os.environ, **added, **self.config.to_env()}
         if self.is_script and self.config.folder is not None:
-            folders = [str(self.config.folder), os.environ.get("PYTHONPATH", "")]
+            folders = [str(self.config.folder), variables.get("PYTHONPATH", "")]
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         return variables
 
@@ -71,15 +71,9 @@ def thread_limits(threads: int) -> dict[str, str]:
     return {name: os.environ.get(name) or default for name in _THREAD_LIMITS}
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def with_port(config: VoidConfiguration, port: int) -> VoidConfiguration:
-    """Replace port 0 by the one that the master got, for the others and for its own next life."""
-    given = {"master": config.master, "bind": config.bind}
+def with_port(config: VoidConfiguration, port: int, role: Role = "master") -> VoidConfiguration:
+    """Replace port 0 by the one that a master or relay got, for others and for its next life."""
+    given = {role: getattr(config, role), "bind": config.bind}
     addresses = {key: Address.parse(text) for key, text in given.items() if text is not None}
     return config.replace(
         **{key: str(Address(each.host, port)) for key, each in addresses.items() if each.port == 0}

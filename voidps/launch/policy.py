@@ -6,6 +6,8 @@
 - A crashed shard takes its slice with it, so every node starts again from the last checkpoint.
 - A crashed worker comes back once the master has heard of it and still wants it. Otherwise a
   script that fails after `finish()` would be restarted into a job that is over.
+- A relay's workers start once it listens. A crashed relay comes back when the master is next seen
+  at work. Its workers can do without it, so it never fails the job, and it is stopped last.
 - On an interrupt, scripts that train are asked to stop with the master, or they would drift apart
   while it writes. Once it has ended they get `stop_timeout` more to save their state.
 - A node that was misconfigured is not retried, and no node more than `max_restarts` times.
@@ -19,6 +21,7 @@ from dataclasses import dataclass
 from voidps.config import VoidConfiguration
 from voidps.launch.endings import Exit, JobEnding
 from voidps.launch.nodes import MASTER, NodeName, Urgency
+from voidps.launch.relays import relay_of
 from voidps.node import NodeState, Outcome
 
 CHECKPOINT_SECONDS = 120.0  # for the master, once it has been asked to end the job
@@ -50,12 +53,19 @@ class TellFailure:
 
 
 @dataclass(frozen=True)
+class GiveUpRelay:
+    """Workers that start from now on should not wait for it."""
+
+    number: int
+
+
+@dataclass(frozen=True)
 class Say:
     text: str
 
 
 Notice = TellExit | TellFailure
-Action = Start | Stop | Notice | Say
+Action = Start | Stop | Notice | GiveUpRelay | Say
 
 
 class _Stage(enum.Enum):
@@ -73,6 +83,12 @@ class RestartPolicy:
         self._holds_port = holds_port
         self._others = [NodeName("shard", index) for index in range(config.shards)]
         self._others += [NodeName("worker", rank) for rank in range(config.workers)]
+        self._relays = [NodeName("relay", number) for number in range(config.relays)]
+        self._unstarted: dict[NodeName, list[NodeName]] = {relay: [] for relay in self._relays}
+        for rank in range(config.workers if config.relays else 0):
+            relay = self._relays[relay_of(rank, config) or 0]
+            self._unstarted[relay].append(NodeName("worker", rank))
+        self._dead_relays: dict[NodeName, Exit] = {}
         self._max_restarts = config.max_restarts
         self._patience = config.connect_timeout
         self._stop_timeout = config.stop_timeout
@@ -81,9 +97,9 @@ class RestartPolicy:
         self._stage = _Stage.STARTING
         self._running: set[NodeName] = set()
         self._crashed: dict[NodeName, Exit] = {}  # workers that wait for the master's word
-        self._last_training: dict[NodeName, float] = {}
+        self._last_at_work: dict[NodeName, float] = {}
         self._spared: set[NodeName] = set()  # scripts that may evaluate for as long as they like
-        self._has_script = config.script is not None
+        self._has_script = bool(config.script_arguments)
         self._asked: set[NodeName] = set()  # scripts that were asked to stop with the master
         self._saving: set[NodeName] = set()  # workers that are due their `stop_timeout`
         self._notices: list[Notice] = []  # what a restarted master has to hear again
@@ -110,7 +126,7 @@ class RestartPolicy:
         return [self._start(MASTER), *(self._start_others() if self._holds_port else ())]
 
     def master_listening(self, now: float) -> list[Action]:
-        self._last_training = dict.fromkeys(self._last_training, now)
+        self._last_at_work = dict.fromkeys(self._last_at_work, now)
         return self._start_others() if self._stage is _Stage.STARTING else list(self._notices)
 
     def master_heard(self, notice: TellExit, job_over: bool) -> list[Action]:
@@ -126,17 +142,23 @@ class RestartPolicy:
 
     def workers_seen(self, states: Mapping[int, NodeState | None], now: float) -> list[Action]:
         """The master's view. A lost worker that never joined in this life is only starting up."""
-        actions = []
-        for rank, state in states.items():
-            node = NodeName("worker", rank)
-            if state is NodeState.TRAINING and node in self._running:
-                self._last_training[node] = now
-            elif state is not NodeState.LOST:
-                self._last_training.pop(node, None)
-            elif now - self._last_training.get(node, now) > self._patience:
-                del self._last_training[node]
-                actions += self.silent(node)
+        return self._seen({NodeName("worker", rank): each for rank, each in states.items()}, now)
+
+    def relays_seen(self, states: Mapping[int, NodeState | None], now: float) -> list[Action]:
+        """The view of a master whose run is not over."""
+        actions = self._seen({NodeName("relay", rank): each for rank, each in states.items()}, now)
+        while self._dead_relays and self._stage is _Stage.RUNNING:
+            relay, ending = self._dead_relays.popitem()
+            if self._may_restart(relay, ending):
+                actions += [self._announce_restart(relay, ending, "it"), self._start(relay)]
+            else:
+                said = Say(f"{self._failure(relay, ending)}; its workers go on without it")
+                actions += [GiveUpRelay(relay.rank), said, *self.relay_listening(relay)]
         return actions
+
+    def relay_listening(self, relay: NodeName) -> list[Action]:
+        workers = self._unstarted.pop(relay, [])
+        return [self._start(node) for node in workers if self._stage is _Stage.RUNNING]
 
     def silent(self, node: NodeName) -> list[Action]:
         """The job would wait for a frozen process for ever. A dead one can be restarted."""
@@ -147,18 +169,14 @@ class RestartPolicy:
 
     def exited(self, node: NodeName, ending: Exit, now: float) -> list[Action]:
         self._running.discard(node)
-        self._last_training.pop(node, None)
-        if self._stage is _Stage.REWINDING:
-            return [] if self._running else self.begin()
-        if node == MASTER:
-            return self._master_exited(ending, now)
-        if self._stage is _Stage.ENDING:
-            if node.role == "worker" and ending.code != 0:
-                self.failures[node] = ending
+        self._last_at_work.pop(node, None)
+        if node.role == "relay":
+            self._dead_relays[node] = ending
             return []
-        if node.role == "shard":
-            return self._shard_exited(node, ending, now)
-        return self._worker_exited(node, ending, now)
+        actions = self._exited(node, ending, now)
+        if self._stage is _Stage.ENDING and self._running.issubset(self._relays):
+            actions += self._stop_all(Urgency.INSIST)
+        return actions
 
     def interrupt(self, now: float) -> list[Action]:
         if self.interrupted:
@@ -171,7 +189,7 @@ class RestartPolicy:
             return [*self._stop_all(Urgency.INSIST)]
         self.deadline = now + CHECKPOINT_SECONDS
         said = Say(f"interrupted: {self._last_act}; interrupt again to stop at once")
-        scripts = list(self._last_training) if self._has_script else []
+        scripts = [n for n in self._last_at_work if n.role == "worker" and self._has_script]
         self._asked = set(scripts)
         return [said, *(Stop(node, Urgency.ASK) for node in (MASTER, *scripts))]
 
@@ -188,8 +206,33 @@ class RestartPolicy:
         return [
             Stop(node, Urgency.ASK if node in saving else Urgency.INSIST)
             for node in nodes
-            if node not in self._spared | (saving & self._asked)
+            if node not in self._spared | (saving & self._asked) and node.role != "relay"
         ]
+
+    def _seen(self, states: Mapping[NodeName, NodeState | None], now: float) -> list[Action]:
+        actions = []
+        for node, state in states.items():
+            if state in (NodeState.TRAINING, NodeState.SERVING) and node in self._running:
+                self._last_at_work[node] = now
+            elif state not in (NodeState.LOST, NodeState.GONE):
+                self._last_at_work.pop(node, None)
+            elif now - self._last_at_work.get(node, now) > self._patience:
+                del self._last_at_work[node]
+                actions += self.silent(node)
+        return actions
+
+    def _exited(self, node: NodeName, ending: Exit, now: float) -> list[Action]:
+        if self._stage is _Stage.REWINDING:
+            return [] if self._running else self.begin()
+        if node == MASTER:
+            return self._master_exited(ending, now)
+        if self._stage is _Stage.ENDING:
+            if node.role == "worker" and ending.code != 0:
+                self.failures[node] = ending
+            return []
+        if node.role == "shard":
+            return self._shard_exited(node, ending, now)
+        return self._worker_exited(node, ending, now)
 
     def _master_exited(self, ending: Exit, now: float) -> list[Action]:
         if ending.finished_runs and self._stage is _Stage.RUNNING:
@@ -271,21 +314,25 @@ class RestartPolicy:
 
     def _give_up(self, node: NodeName, ending: Exit) -> str:
         self.failures[node] = ending
+        return self._failure(node, ending)
+
+    def _failure(self, node: NodeName, ending: Exit) -> str:
         count = self.restarts[node]
         after = f" after {count} restart{'s' * (count > 1)}" if count else ""
         return f"{node} failed{after}: {ending}"
 
     def _start(self, node: NodeName) -> Start:
         self._running.add(node)
-        return Start(node, self._resume and node.role != "worker")
+        return Start(node, self._resume and node.role in ("master", "shard"))
 
     def _start_others(self) -> list[Action]:
         self._stage = _Stage.RUNNING
-        return [self._start(node) for node in self._others]
+        return [self._start(node) for node in self._relays or self._others]
 
     def _tell(self, notice: Notice) -> list[Action]:
         self._notices.append(notice)
         return [notice]
 
     def _stop_all(self, urgency: Urgency) -> list[Stop]:
-        return [Stop(node, urgency) for node in (MASTER, *self._others) if node in self._running]
+        nodes = (MASTER, *self._others, *self._relays)
+        return [Stop(node, urgency) for node in nodes if node in self._running]

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
+from voidps.launch.relays import check_relay, check_relays
 from voidps.node import TrainerProvider
 from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.roles.handshake import may_go_public
@@ -21,6 +22,7 @@ def check_job(config: VoidConfiguration, *, gets_secret: bool = False) -> Traine
     if not gets_secret:
         _check_closed(config)
     _check_output(config)
+    check_relays(config)
     check_tensorboard(config)
     _check_script(config)
     for driver in provider.drivers:
@@ -30,8 +32,11 @@ def check_job(config: VoidConfiguration, *, gets_secret: bool = False) -> Traine
 
 def check_node(config: VoidConfiguration, role: Role) -> None:
     """Like `check_job`, without what only other machines need, such as a worker's script."""
-    provider = TrainerProvider.from_config(config)
     config.secret()
+    if role == "relay":  # it runs none of the user's code, so its machine need not have it
+        check_relay(config)
+        return
+    provider = TrainerProvider.from_config(config)
     if role == "worker":
         _check_script(config)
         check_workers_have_work(config, provider)
@@ -43,13 +48,17 @@ def check_workers_have_work(config: VoidConfiguration, provider: TrainerProvider
 
 
 def _check_closed(config: VoidConfiguration) -> None:
-    address = Address.parse(config.bind or config.master)
-    if not may_go_public(config) and not address.is_loopback():
-        raise config.error_at(
-            "bind" if config.bind else "master",
-            cause=f"{address} is beyond loopback, so the job needs `secret_file` (see `voidps "
-            "keygen`) or VOIDPS_SECRET, or else `insecure: true`",
-        )
+    listening = ["bind" if config.bind else "master"]
+    if config.relays and config.relay:
+        listening.append("relay")
+    for key in listening:
+        address = Address.parse(getattr(config, key))
+        if not may_go_public(config) and not address.is_loopback():
+            raise config.error_at(
+                key,
+                cause=f"{address} is beyond loopback, so the job needs `secret_file` (see `voidps "
+                "keygen`) or VOIDPS_SECRET, or else `insecure: true`",
+            )
 
 
 def _check_output(config: VoidConfiguration) -> None:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from voidps.config import Address, VoidConfiguration
 from voidps.config.later_runs import run_after
-from voidps.launch import policy
+from voidps.launch import policy, relays
 from voidps.launch.backends.backend import Backend, NodeProcess
 from voidps.launch.endings import JobEnding
 from voidps.launch.master_link import MasterLink
@@ -40,6 +40,7 @@ class Supervisor:
         self._backend = backend
         self._view = view
         self._processes: dict[NodeName, NodeProcess] = {}
+        self._relay_addresses: dict[int | None, str] = {}
         self._link: tuple[MasterLink, asyncio.Task[None]] | None = None
         self._tasks = asyncio.TaskGroup()
         # Each event is a call into the policy, made when its turn comes.
@@ -75,23 +76,34 @@ class Supervisor:
                 self._tasks.create_task(self._start(node, resume))
             case policy.Stop(node, urgency):
                 self._processes[node].stop(urgency)
+            case policy.GiveUpRelay(number):
+                self._relay_addresses.pop(number, None)
             case policy.Say(text):
                 self._view.notice(text)
             case _ if self._link is not None:
                 self._link[0].tell(action)
 
     def _start(self, node: NodeName, resume: bool) -> Coroutine[None, None, None]:
-        config = self._config
-        if node != MASTER:
-            config = config.replace(rank=node.rank, local_rank=node.rank, bind=None, advertise=None)
         output = NodeOutput(
-            log_path(config, node),
+            log_path(self._config, node),
             functools.partial(self._show, node),
-            self._master_listening if node == MASTER else lambda _: None,
+            functools.partial(self._listening, node),
         )
-        spec = NodeSpec(node, self.run_config if node == MASTER else config, resume)
+        spec = NodeSpec(node, self._config_of(node), resume)
         process = self._processes[node] = self._backend.process(spec, output.feed)
         return self._watch(node, process, output)
+
+    def _config_of(self, node: NodeName) -> VoidConfiguration:
+        if node == MASTER:
+            return self.run_config
+        config = self._config.replace(rank=node.rank, bind=None, advertise=None)
+        addresses = self._relay_addresses
+        if node.role == "relay":
+            first = relays.first_address(node.rank, config)
+            return config.replace(relay=addresses.get(node.rank, first))
+        if config.relays:
+            config = config.replace(relay=addresses.get(relays.relay_of(node.rank, config)))
+        return config.replace(local_rank=node.rank)
 
     async def _watch(self, node: NodeName, process: NodeProcess, output: NodeOutput) -> None:
         ending = output.close(await process.run())
@@ -106,9 +118,16 @@ class Supervisor:
     def _show(self, node: NodeName, line: str) -> None:
         # On an interrupt, scripts save and may have something to say. Without scripts, or with
         # shards, every node only reports that the job went away. That stays in its log.
-        saves = self._config.script is not None and not self._config.shards
+        saves = self._config.script_arguments and not self._config.shards
         if node == MASTER or saves or not self.policy.interrupted:
             self._view.output(node, line)
+
+    def _listening(self, node: NodeName, address: str) -> None:
+        if node == MASTER:
+            self._master_listening(address)
+        elif node.role == "relay":
+            self._relay_addresses[node.rank] = address
+            self._events.put_nowait(lambda: self.policy.relay_listening(node))
 
     def _master_listening(self, address: str) -> None:
         self._config = with_port(self._config, Address.parse(address).port)
@@ -125,6 +144,9 @@ class Supervisor:
         self._view.status(status)
         states = {worker.rank or 0: worker.state for worker in status.workers}
         self._events.put_nowait(lambda: self.policy.workers_seen(states, now()))
+        if not status.is_over:
+            serving = {relay.rank or 0: relay.state for relay in status.relays}
+            self._events.put_nowait(lambda: self.policy.relays_seen(serving, now()))
         if status.waiting_for_room:
             self._events.put_nowait(lambda: self.policy.master_lacks_room(now()))
 

@@ -63,7 +63,12 @@ class Succession:
         membership, workers = self._core.membership, self._core.config.workers
         return bool(self.finished_runs) or not any(
             worker.exit_code is None
-            and (membership.supervised or (worker.launch_token or "") in self._launchers)
+            and (membership.supervised or _launcher_of(worker.launch_token) in self._launchers)
             for rank, worker in membership.by_rank.items()
             if rank < workers
         )
+
+
+def _launcher_of(token: str | None) -> str:
+    """A script's token is its launcher's, a slash, and its number there."""
+    return (token or "").partition("/")[0]
