@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from voidps import TrainingMessage, VoidMessage
-from voidps.word2vec.arrays import Ids
+from voidps.word2vec.arrays import Floats, Ids, Longs
 from voidps.word2vec.place import Mark
+from voidps.word2vec.settings import Settings
 from voidps.word2vec.vocabulary import Vocabulary
 
 
@@ -104,3 +105,28 @@ class NearestRequest(_Query):
 
     word: str
     count: int
+
+
+@dataclass(frozen=True)
+class LendTables(_Query):
+    """From a script that owns its tables, before each epoch. They replace any lent earlier."""
+
+    settings: Settings
+    counts: Longs
+    tree: Ids | None
+
+
+@dataclass(frozen=True)
+class LendRows(_Query):
+    name: str
+    start: int
+    values: Floats
+
+
+@dataclass(frozen=True)
+class ReturnRows(_Query):
+    """Answered with those rows of a lent table."""
+
+    name: str
+    start: int
+    stop: int

@@ -25,7 +25,10 @@ class _Sent:
 class FrameSender:
     """For one pass over some blocks. It publishes progress, and the recent loss and speed."""
 
-    def __init__(self, node: VoidParameterServer, schedule: Schedule, rank: int) -> None:
+    def __init__(
+        self, node: VoidParameterServer, schedule: Schedule, rank: int | None = None
+    ) -> None:
+        """With a `rank`, the shards keep that worker's place."""
         self._node, self._schedule, self._rank = node, schedule, rank
         self._sent: deque[_Sent] = deque()
         self._now = asyncio.get_running_loop().time
@@ -51,14 +54,14 @@ class FrameSender:
             await asyncio.gather(*unfinished, return_exceptions=True)
 
     async def _send(self, block: Block, frame: int) -> None:
-        schedule = self._schedule
+        schedule, rank = self._schedule, self._rank
         oldest = self._sent[0].block if self._sent else block
         request = (CbowRequest if schedule.settings.cbow else SkipGramRequest)(
             *block.windows.frame(frame),
             alpha=schedule.alpha(schedule.progress(block, frame)),
             seed=block.seed + frame,
             in_flight=schedule.frames_in_flight * schedule.workers,
-            mark=Mark(self._rank, block.number, frame, oldest.number),
+            mark=None if rank is None else Mark(rank, block.number, frame, oldest.number),
         )
         if len(self._sent) == schedule.frames_in_flight:
             await self._take_reply()

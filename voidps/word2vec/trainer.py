@@ -38,6 +38,7 @@ from voidps.word2vec.shard import similarity
 from voidps.word2vec.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
+    from voidps.word2vec.shard.loan import Loan
     from voidps.word2vec.shard.tables import Step, Tables
     from voidps.word2vec.worker import CorpusWorker
 
@@ -53,9 +54,12 @@ class Word2VecTrainer(BaseTrainer):
         DotRequest,
         NearestRequest,
         messages.CreateTables,
+        messages.LendRows,
+        messages.LendTables,
         messages.OpenTables,
         messages.PlaceReply,
         messages.PlaceRequest,
+        messages.ReturnRows,
         messages.RowRequest,
         messages.VocabularyReply,
         messages.VocabularyRequest,
@@ -77,6 +81,7 @@ class Word2VecTrainer(BaseTrainer):
     async def init(self, context: DriverContext) -> None:
         await super().init(context)
         self._held: tuple[Vocabulary, Tables] | None = None
+        self._loan: Loan | None = None
         self._is_open = False
         self._setting_up = ""  # the id of the worker that does
         self._places: defaultdict[int, Place] = defaultdict(Place)
@@ -139,6 +144,13 @@ class Word2VecTrainer(BaseTrainer):
             case messages.OpenTables():
                 self._is_open = self._held is not None
                 await self.finish_training(message)
+            case messages.LendTables():
+                await self.context.offload(self._borrow, message)
+                await self.finish_training(message)
+            case messages.LendRows() | messages.ReturnRows():
+                if self._loan is None:
+                    raise DriverError("the lent tables are lost: this shard has been restarted")
+                await self.finish_training(message, self._loan.exchange(message))
             case _ if self.context.shard_index != 0:  # one shard answers, so that answers agree
                 await self.finish_training(message)
             case messages.PlaceRequest():
@@ -159,6 +171,8 @@ class Word2VecTrainer(BaseTrainer):
         await self.finish_training(message, reply)
 
     def join_replies(self, message: Any, replies: list[Any]) -> Any:
+        if isinstance(message, messages.ReturnRows):
+            return np.hstack(replies)
         reply = super().join_replies(message, replies)
         return reply[0] if isinstance(message, WindowsRequest) else reply
 
@@ -197,7 +211,7 @@ class Word2VecTrainer(BaseTrainer):
 
     @property
     def _tables(self) -> "Tables":
-        return self._created()[1]
+        return self._loan.tables if self._loan else self._created()[1]
 
     def _created(self) -> "tuple[Vocabulary, Tables]":
         if self._held is None:
@@ -218,6 +232,15 @@ class Word2VecTrainer(BaseTrainer):
         for name, array in tables.arrays.items():
             self.context.storage.add(name, array, export=name == "syn0")
         self._held = vocabulary, tables
+
+    def _borrow(self, terms: messages.LendTables) -> None:
+        from voidps.word2vec.shard.loan import Loan
+
+        if self._held is not None:
+            raise DriverError("the shards already hold the tables of the job's own corpus")
+        self._loan = None  # so that two are never in memory
+        self._steps.clear()  # of an epoch that was broken off; their rows may be gone
+        self._loan = Loan(terms, self.context.my_slice(terms.settings.dimensions))
 
     def _place_reply(self, request: messages.PlaceRequest) -> messages.PlaceReply:
         if request.workers != (ours := self.context.configuration.workers):

@@ -2,9 +2,11 @@
 
 from typing import Self
 
-from voidps import ConfigurationError, VoidConfiguration
+from voidps import VoidConfiguration
 from voidps.word2vec.arrays import Floats, Ids, Longs
+from voidps.word2vec.local.lending import Lender
 from voidps.word2vec.local.threads import Threads
+from voidps.word2vec.messages import LendTables
 from voidps.word2vec.settings import Settings
 from voidps.word2vec.shard.tables import Tables
 from voidps.word2vec.text.schedule import Trained
@@ -34,24 +36,33 @@ class Training:
         shards: int = 0,
         config: VoidConfiguration | None = None,
     ) -> None:
+        """It trains on the job `config`, or on `shards` shards of its own, or else on `threads`."""
+        source, self._tables = SpoolSource(spool, rows, len(counts)), tables
+        self._place: Threads | Lender
         if shards or config:
-            raise ConfigurationError("sentences from Python are trained only on threads")
-        self._tables = tables
-        source = SpoolSource(spool, rows, len(counts))
-        self._threads = Threads(source, counts, tree, settings, threads)
+            self._place = Lender(source, LendTables(settings, counts, tree), shards, config)
+        else:
+            self._place = Threads(source, counts, tree, settings, threads)
 
     def epoch(self, number: int) -> Trained:
         """The tables are read first and written last, so an epoch that fails changes nothing."""
-        own = self._threads.tables.arrays
-        for name, array in own.items():
-            array[:] = self._tables[name]
-        done = self._threads.train(number)
-        for name, array in own.items():
-            self._tables[name][:] = array
+        if isinstance(self._place, Lender):
+            done, trained = self._place.train(number, self._tables)
+        else:
+            trained = self._place.tables.arrays
+            _copy(self._tables, trained)
+            done = self._place.train(number)
+        _copy(trained, self._tables)
         return done
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        pass
+        if isinstance(self._place, Lender):
+            self._place.close()
+
+
+def _copy(tables: dict[str, Floats], into: dict[str, Floats]) -> None:
+    for name, table in into.items():
+        table[:] = tables[name]

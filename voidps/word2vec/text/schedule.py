@@ -90,6 +90,9 @@ class Schedule:
                 if number >= first:
                     yield self.block(rank, number, text)
 
+    def epoch(self, rank: int, epoch: int) -> Iterator[Block]:
+        return (self.block(rank, number, text) for number, text in self.texts(rank, epoch))
+
     def texts(self, rank: int, epoch: int) -> Iterator[tuple[int, bytes]]:
         """The number and the text of each of that worker's blocks in one epoch."""
         mine = itertools.islice(self._texts(), rank, None, self.workers)
