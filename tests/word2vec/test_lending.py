@@ -13,7 +13,7 @@ from tests.launch.commands import Job
 from tests.word2vec.jobs import configure, serving, share_with_a_neighbour_on_topic
 from tests.word2vec.test_threads import SENTENCES, SMALL, train
 from voidps.config import VoidConfiguration
-from voidps.errors import ConfigurationError, DriverError, VoidError
+from voidps.errors import ConfigurationError, DriverError, PeerLostError
 from voidps.word2vec.local import lending
 from voidps.word2vec.local.training import Training, first_tables
 from voidps.word2vec.messages import LendRows, LendTables, ReturnRows
@@ -45,7 +45,7 @@ def test_shards_of_its_own_train_and_a_dead_one_costs_only_the_epoch(monkeypatch
             trained = tables["syn0"].copy()
             shard, _ = set(psutil.Process().children()) - before
             shard.kill()
-            with pytest.raises(VoidError, match="shard"):
+            with pytest.raises(PeerLostError, match=r"shard \d exited with -9"):
                 training.epoch(2)
     assert (first.words, second.words) == (3600, 3600)
     assert second.loss < first.loss

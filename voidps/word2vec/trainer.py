@@ -74,7 +74,8 @@ class Word2VecTrainer(BaseTrainer):
 
     def preflight(self, config: VoidConfiguration) -> None:
         checks.check_shards(self.options, config)
-        checks.open_corpus(self.options, config)
+        if self.options.corpus is not None or config.script is None:
+            checks.open_corpus(self.options, config)
         checks.check_init(self.options)
         checks.check_output(self.options, config)
 
@@ -106,6 +107,8 @@ class Word2VecTrainer(BaseTrainer):
         """Half-trained vectors must neither pass for a result nor replace an earlier one."""
         states = {worker["rank"]: worker["state"] for worker in node.stats["workers"]}
         path = self.options.vectors_path(node.config.output)
+        if self.options.corpus is None:  # the script has its model, and saves it
+            return
         if path is None or "failed" in states.values():  # the job fails, and says why
             return
         for rank in range(node.config.workers):
@@ -163,7 +166,8 @@ class Word2VecTrainer(BaseTrainer):
         message = total.message
         reply: Any = None
         if isinstance(message, DotRequest):
-            steps = self._steps.pop(message)
+            if (steps := self._steps.pop(message, None)) is None:
+                raise DriverError("the tables that this frame was for have been replaced")
             reply = await self._compute(steps, lambda: self._update(message, steps, total.result))
         elif self.context.shard_index == 0:
             row = self._row(message.word)

@@ -6,14 +6,15 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import numpy as np
 
 from voidps import (
     ConfigurationError,
-    DriverError,
+    JobFinishedError,
     NodeRole,
+    PeerLostError,
     VoidConfiguration,
     VoidParameterServer,
 )
@@ -27,6 +28,8 @@ from voidps.word2vec.text.schedule import Schedule, Trained
 from voidps.word2vec.text.sources import Source
 
 _POLL_SECONDS = 0.1
+
+_Outcome = tuple[Trained, dict[str, Floats]]
 
 
 class Lender:
@@ -48,14 +51,15 @@ class Lender:
         self._schedule = Schedule(source, terms.counts, terms.settings, workers=1)
         self._nodes = AsyncExitStack()
         self._worker: VoidParameterServer | None = None
+        self._shards: list[subprocess.Popen[bytes]] = []
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="voidps-loop", daemon=True)
         self._thread.start()
 
-    def train(self, epoch: int, tables: dict[str, Floats]) -> tuple[Trained, dict[str, Floats]]:
+    def train(self, epoch: int, tables: dict[str, Floats]) -> _Outcome:
         """What the epoch came to, and the tables as it left them."""
-        running = asyncio.run_coroutine_threadsafe(self._train(epoch, tables), self._loop)
+        running = asyncio.run_coroutine_threadsafe(self._watch(epoch, tables), self._loop)
         try:
             return running.result()
         finally:
@@ -67,16 +71,29 @@ class Lender:
         self._thread.join()
 
     def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+        with suppress(JobFinishedError), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._hold_nodes())
 
     async def _hold_nodes(self) -> None:
         async with self._nodes:
             await self._closing.wait()
+            if self._has_own_job:  # nodes that an error ends wait for no peer, and save nothing
+                raise JobFinishedError("the script is done with its shards")
 
-    async def _train(
-        self, epoch: int, tables: dict[str, Floats]
-    ) -> tuple[Trained, dict[str, Floats]]:
+    async def _watch(self, epoch: int, tables: dict[str, Floats]) -> _Outcome:
+        """The nodes would wait a while for a dead shard, which nobody here starts again."""
+        training = asyncio.create_task(self._train(epoch, tables))
+        try:
+            while not (await asyncio.wait([training], timeout=_POLL_SECONDS))[0]:
+                for rank, shard in enumerate(self._shards):
+                    if (code := shard.poll()) is not None:
+                        raise PeerLostError(f"shard {rank} exited with {code}")
+            return training.result()
+        finally:
+            training.cancel()
+            await asyncio.gather(training, return_exceptions=True)
+
+    async def _train(self, epoch: int, tables: dict[str, Floats]) -> _Outcome:
         node = self._worker = self._worker or await self._join()
         await node.request(self._terms)
         for name, rows in _parts(tables):
@@ -88,20 +105,12 @@ class Lender:
         return done, trained
 
     async def _join(self) -> VoidParameterServer:
-        config, processes = self._config, []
+        config = self._config
         if self._has_own_job:
             master = await self._enter(config, NodeRole.MASTER)
             config = config.replace(master=master.address)
-            processes = [self._start_shard(config.replace(rank=n)) for n in range(config.shards)]
-        joining = asyncio.create_task(self._enter(config, NodeRole.WORKER))
-        try:
-            while not (await asyncio.wait([joining], timeout=_POLL_SECONDS))[0]:
-                for rank, process in enumerate(processes):
-                    if (code := process.poll()) is not None:
-                        raise DriverError(f"shard {rank} could not start: it exited with {code}")
-            return joining.result()
-        finally:
-            joining.cancel()
+            self._shards = [self._start_shard(config.replace(rank=n)) for n in range(config.shards)]
+        return await self._enter(config, NodeRole.WORKER)
 
     async def _enter(self, config: VoidConfiguration, role: NodeRole) -> VoidParameterServer:
         return await self._nodes.enter_async_context(VoidParameterServer(config, role))

@@ -4,8 +4,9 @@ import asyncio
 import os
 import sys
 import threading
+from contextlib import suppress
 
-from voidps import NodeRole, VoidConfiguration, VoidParameterServer
+from voidps import NodeRole, VoidConfiguration, VoidError, VoidParameterServer
 
 
 def _end_with_parent() -> None:
@@ -15,7 +16,8 @@ def _end_with_parent() -> None:
 
 async def _serve() -> None:
     async with VoidParameterServer(VoidConfiguration.from_env(), NodeRole.SHARD) as node:
-        await node.finish()
+        with suppress(VoidError):  # the script is told too, and raises it
+            await node.finish()
 
 
 if __name__ == "__main__":
