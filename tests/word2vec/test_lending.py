@@ -55,6 +55,11 @@ def test_shards_of_its_own_train_and_a_dead_one_costs_only_the_epoch(monkeypatch
     assert threading.active_count() == threads
 
 
+def test_shards_of_its_own_come_and_go_without_a_word(capfd, caplog):
+    assert train(sentences=[["a", "b"]], shards=1)[2][-1].words == 2
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")
+
+
 def test_a_job_serves_one_model_after_another(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     (tmp_path / "train.py").write_text(SCRIPT)

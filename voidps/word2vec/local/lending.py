@@ -49,7 +49,7 @@ class Lender:
         _check_job(self._config, driver, terms.settings.dimensions)
         self._terms = terms
         self._schedule = Schedule(source, terms.counts, terms.settings, workers=1)
-        self._nodes = AsyncExitStack()
+        self._own_job, self._membership = AsyncExitStack(), AsyncExitStack()
         self._worker: VoidParameterServer | None = None
         self._shards: list[subprocess.Popen[bytes]] = []
         self._closing = asyncio.Event()
@@ -75,10 +75,11 @@ class Lender:
             runner.run(self._hold_nodes())
 
     async def _hold_nodes(self) -> None:
-        async with self._nodes:
-            await self._closing.wait()
-            if self._has_own_job:  # nodes that an error ends wait for no peer, and save nothing
-                raise JobFinishedError("the script is done with its shards")
+        async with self._own_job:
+            async with self._membership:
+                await self._closing.wait()
+            # A master that is left without an error would wait for its shards to save their state.
+            raise JobFinishedError("the script is done with its shards")
 
     async def _watch(self, epoch: int, tables: dict[str, Floats]) -> _Outcome:
         """The nodes would wait a while for a dead shard, which nobody here starts again."""
@@ -107,13 +108,12 @@ class Lender:
     async def _join(self) -> VoidParameterServer:
         config = self._config
         if self._has_own_job:
-            master = await self._enter(config, NodeRole.MASTER)
+            master = VoidParameterServer(config, NodeRole.MASTER)
+            await self._own_job.enter_async_context(master)
             config = config.replace(master=master.address)
             self._shards = [self._start_shard(config.replace(rank=n)) for n in range(config.shards)]
-        return await self._enter(config, NodeRole.WORKER)
-
-    async def _enter(self, config: VoidConfiguration, role: NodeRole) -> VoidParameterServer:
-        return await self._nodes.enter_async_context(VoidParameterServer(config, role))
+        worker = VoidParameterServer(config, NodeRole.WORKER)
+        return await self._membership.enter_async_context(worker)
 
     def _start_shard(self, config: VoidConfiguration) -> "subprocess.Popen[bytes]":
         # -P keeps the working directory's files from shadowing installed modules.
@@ -123,7 +123,7 @@ class Lender:
         shard = subprocess.Popen(
             command, env=variables, stdin=subprocess.PIPE, start_new_session=True
         )
-        return self._nodes.enter_context(shard)
+        return self._own_job.enter_context(shard)
 
 
 def _check_job(config: VoidConfiguration, driver: str, dimensions: int) -> None:
