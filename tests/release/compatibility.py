@@ -17,7 +17,10 @@ def breaks(released, today, path=""):
                 yield from (f"{path} now requires {name}" for name in {*today[key]} - {*value})
             elif key in ("(bases)", "choices", "keys"):
                 yield from (f"{path}/{key} lost {name}" for name in {*value} - {*today[key]})
-            else:
+            elif value != "<required>" and (key, value) != (
+                "required",
+                True,
+            ):  # may be optional now
                 yield from breaks(value, today[key], f"{path}/{key}")
     elif isinstance(released, list) and isinstance(today, list) and len(released) == len(today):
         for index, (old, new) in enumerate(zip(released, today, strict=True)):

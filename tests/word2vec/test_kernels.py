@@ -10,8 +10,9 @@ from voidps.word2vec import SkipGramRequest
 from voidps.word2vec.settings import Settings
 from voidps.word2vec.shard.rates import rate_cap
 from voidps.word2vec.shard.tables import Tables
-from voidps.word2vec.shard.targets import alias_table, huffman_tree, node_depths, subtree_totals
+from voidps.word2vec.shard.targets import alias_table, node_depths, subtree_totals
 from voidps.word2vec.shard.tiles import SLACK
+from voidps.word2vec.tree import huffman
 
 COUNTS = 5000 // np.arange(1, 41)
 OBJECTIVES = [
@@ -63,7 +64,7 @@ def test_the_loss_of_knowing_nothing_is_log_2_a_target():
     tables.arrays["syn1"][:] = 0
     request = request_of(windows=1)
     step = tables.plan(request)
-    depth = node_depths(huffman_tree(COUNTS))[request.words[0]]
+    depth = node_depths(huffman(COUNTS))[request.words[0]]
     assert tables.update(step, tables.dots([step])) == pytest.approx(depth * np.log(2))
 
 
@@ -103,7 +104,7 @@ def test_the_huffman_tree_is_optimal_and_its_leaves_share_all_probability():
         heapq.heappush(heap, joined)
         cost += joined
     counts = np.random.default_rng(0).permutation(COUNTS)
-    links = huffman_tree(counts)
+    links = huffman(counts)
     assert node_depths(links)[: len(COUNTS)] @ counts == cost
     assert subtree_totals(links, counts.astype(np.float32)).sum() == cost
 

@@ -14,7 +14,7 @@ from tests.word2vec.jobs import configure, serving, share_with_a_neighbour_on_to
 from tests.word2vec.test_threads import SENTENCES, SMALL, train
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError, PeerLostError
-from voidps.word2vec.local import lending
+from voidps.word2vec.files import model_file
 from voidps.word2vec.local.training import Training, first_tables
 from voidps.word2vec.messages import LendRows, LendTables, ReturnRows
 from voidps.word2vec.shard.tables import warm_up
@@ -35,7 +35,7 @@ for sentences, dimensions in ((SENTENCES, 13), ([["a", "b", "c"]], 20)):
 
 def test_shards_of_its_own_train_and_a_dead_one_costs_only_the_epoch(monkeypatch):
     warm_up(hs=True)  # or every shard would compile for itself
-    monkeypatch.setattr(lending, "BLOCK_VALUES", 13 * 7)
+    monkeypatch.setattr(model_file, "BLOCK_VALUES", 13 * 7)
     settings, before = replace(SMALL, hs=True), set(psutil.Process().children())
     threads = threading.active_count()
     with Spool.of_sentences(SENTENCES) as spool:

@@ -21,7 +21,7 @@ from voidps.node import TrainerProvider
 from voidps.transport import run_simulated
 from voidps.wire import Frame
 from voidps.word2vec import SkipGramRequest, WordVectors, trainer
-from voidps.word2vec.files import export
+from voidps.word2vec.files import model_file
 from voidps.word2vec.files.vector_files import VectorWriter, read_vectors
 from voidps.word2vec.messages import RowRequest
 from voidps.word2vec.text import schedule
@@ -64,7 +64,7 @@ def test_three_shards_learn_the_topics_and_match_one(corpus, tmp_path, driver, o
 
 def test_several_workers_with_frames_in_flight_fill_the_output(corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "FRAME_PAIRS", 150)
-    monkeypatch.setattr(export, "BLOCK_VALUES", 13 * 7)
+    monkeypatch.setattr(model_file, "BLOCK_VALUES", 13 * 7)
     output = tmp_path / "run"
     job = run(configure(corpus, workers=2, shards=2, output=output), delay=0.001, jitter=0.002)
     words, vectors = load(output / "vectors.bin")
@@ -170,7 +170,7 @@ def test_a_frame_gives_each_request_its_loss_and_a_bad_one_changes_nothing(corpu
 
 @pytest.mark.parametrize("name", ["init.txt", "init.bin"])
 def test_init_sets_the_words_that_the_file_has(corpus, tmp_path, monkeypatch, name):
-    monkeypatch.setattr(export, "BLOCK_VALUES", 13 * 2)
+    monkeypatch.setattr(model_file, "BLOCK_VALUES", 13 * 2)
     given = np.arange(4 * 13, dtype=np.float32).reshape(4, 13) / 50
     with VectorWriter(tmp_path / name, 4, 13) as writer:
         writer.write([b"d9", b"absent", b"a2", b"d9"], given)
@@ -213,7 +213,7 @@ def test_what_is_wrong_is_said_before_any_node_starts(corpus, options, settings,
 
 
 def test_a_damaged_record_late_in_init_leaves_the_earlier_vectors(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "BLOCK_VALUES", 1)
+    monkeypatch.setattr(model_file, "BLOCK_VALUES", 1)
     path = tmp_path / "vectors.txt"
     path.write_text("a1 0.5\na2 0.25\na3 oops\n")
     options = {"init": path, "vectors": path, "dimensions": 1}

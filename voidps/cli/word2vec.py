@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -12,6 +12,7 @@ NARROWEST_SLICE = 16
 
 
 def word2vec(
+    context: typer.Context,
     corpus: Annotated[
         Path,
         typer.Argument(
@@ -19,9 +20,16 @@ def word2vec(
         ),
     ],
     vectors: Annotated[
-        Path,
+        Path | None,
         Option("--output", "-o", metavar="FILE", help="The vectors: .bin is binary, else text."),
-    ],
+    ] = None,
+    save_model: Annotated[
+        Path | None, Option(metavar="FILE", help="Save the whole model, to go on from later.")
+    ] = None,
+    from_model: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Go on from a saved model, whose settings are the defaults."),
+    ] = None,
     shards: Annotated[
         int | None, Option(min=0, help="Run as a job, on processes that share the columns.")
     ] = None,
@@ -45,6 +53,9 @@ def word2vec(
     init: Annotated[
         Path | None, Option(metavar="FILE", help="Start from the vectors in a word2vec file.")
     ] = None,
+    keep_init_words: Annotated[
+        bool, Option("--keep-init-words", help="Keep the words of --init that the corpus lacks.")
+    ] = False,
     encoding: Annotated[str, Option(metavar="NAME", help="Of the corpus.")] = "utf-8",
 ) -> None:
     """Train word vectors on a corpus of whitespace-separated tokens."""
@@ -55,10 +66,15 @@ def word2vec(
     is_job = shards is not None or workers > 1
     if is_job and threads is not None:
         raise ConfigurationError("--threads is for one process: leave out --shards and --workers")
-    driver = "cbow" if cbow else "skipgram"
-    options = {
+    if vectors is None and save_model is None:
+        raise ConfigurationError("say where the result goes: give -o, --save-model or both")
+    options: dict[str, Any] = {
+        "cbow": cbow,
         "corpus": str(corpus),
-        "vectors": str(vectors),
+        "vectors": vectors and str(vectors),
+        "save_model": save_model and str(save_model),
+        "from_model": from_model and str(from_model),
+        "keep_init_words": keep_init_words,
         "init": init and str(init),
         "encoding": encoding,
         "hs": hs,
@@ -72,8 +88,12 @@ def word2vec(
         "ns_exponent": ns_exponent,
         "seed": seed,
     }
+    if from_model is not None:
+        options |= _inherited(from_model, context)
+    cbow = options.pop("cbow")
+    driver = "cbow" if cbow else "skipgram"
     config = VoidConfiguration(
-        shards=default_shards(dimensions) if shards is None else shards,
+        shards=default_shards(options["dimensions"]) if shards is None else shards,
         workers=workers,
         drivers={driver: options},
         max_restarts=0,  # there is no folder for checkpoints, so all would start from nothing
@@ -92,7 +112,20 @@ def word2vec(
         from voidps.launch.cores import usable_cores
 
         train_here(checked, cbow, threads or usable_cores())
-    print(f"The vectors are in {vectors}")
+    for result, path in {"model is": save_model, "vectors are": vectors}.items():
+        if path is not None:
+            print(f"The {result} in {path}")
+
+
+def _inherited(path: Path, context: typer.Context) -> dict[str, Any]:
+    """A saved model's settings, for the flags that were not given."""
+    from voidps.word2vec.files.model_file import ModelReader
+
+    with ModelReader(path.expanduser()) as reader:
+        keywords = reader.about.keywords
+        saved = keywords.options(reader.total_count) | {"cbow": not keywords.sg}
+    sources = {key: context.get_parameter_source(key) for key in saved}
+    return {key: saved[key] for key, given in sources.items() if given and given.name == "DEFAULT"}
 
 
 def default_shards(dimensions: int) -> int:

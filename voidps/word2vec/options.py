@@ -24,24 +24,33 @@ def _not_blank(value: Any) -> Any:
 
 
 _Path = Annotated[Path, BeforeValidator(_not_blank)]
+Dimensions = Annotated[PositiveCount, Field(le=65_536)]
+Window = Annotated[PositiveCount, Field(le=MAX_WINDOW)]
+Negatives = Annotated[Count, Field(le=1000)]
+Rate = Annotated[float, Field(gt=0, le=1)]
+Exponent = Annotated[float, Field(ge=-10, le=10)]
+Seed = Annotated[Count, Field(lt=2**63)]
 
 
 class Word2VecOptions(DriverOptions):
     corpus: _Path | None = None
     """None in a job whose script brings the sentences, with `Word2Vec(config=...)`."""
     vectors: _Path | None = None
+    save_model: _Path | None = None
+    from_model: _Path | None = None
     init: _Path | None = None
+    keep_init_words: bool = False
     encoding: str = "utf-8"
     hs: bool = False
-    negative: Annotated[Count, Field(le=1000)] = 5
-    dimensions: Annotated[PositiveCount, Field(le=65_536)] = 100
-    window: Annotated[PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
+    negative: Negatives = 5
+    dimensions: Dimensions = 100
+    window: Window | Literal["all"] = 5
     min_count: Count = 5
     sample: Annotated[float, Field(ge=0, lt=1)] = 1e-3
     epochs: PositiveCount = 5
-    alpha: Annotated[float, Field(gt=0, le=1)] = 0.025
-    ns_exponent: Annotated[float, Field(ge=-10, le=10)] = 0.75
-    seed: Annotated[Count, Field(lt=2**63)] = 1
+    alpha: Rate = 0.025
+    ns_exponent: Exponent = 0.75
+    seed: Seed = 1
 
     @field_validator("encoding")
     @classmethod
@@ -59,6 +68,24 @@ class Word2VecOptions(DriverOptions):
                 f"nothing would be trained: {setting('negative')} is 0 and {setting('hs')} is off"
             )
         return self
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if self.init and self.from_model:
+            raise ValueError(f"give {setting('init')} or {setting('from_model')}, not both")
+        if self.keep_init_words and not self.init:
+            raise ValueError(f"{setting('keep_init_words')} needs {setting('init')}")
+        return self
+
+    @model_validator(mode="after")
+    def _files_have_a_corpus(self) -> Self:
+        for key in ("vectors", "save_model", "from_model", "init"):
+            if self.corpus is None and getattr(self, key):
+                raise ValueError(f"`{key}` needs `corpus`: the file or folder to train on")
+        return self
+
+    def results(self, output: Path | None) -> list[Path]:
+        return [path for path in (self.vectors_path(output), self.save_model) if path]
 
     def vectors_path(self, output: Path | None) -> Path | None:
         """Where the vectors go, in a job whose output folder is `output`."""

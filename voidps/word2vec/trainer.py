@@ -29,7 +29,7 @@ from voidps import (
 from voidps.word2vec import messages
 from voidps.word2vec.arrays import Floats
 from voidps.word2vec.files import checks
-from voidps.word2vec.files.export import export_vectors
+from voidps.word2vec.files.export import export
 from voidps.word2vec.messages import DotRequest, NearestRequest, WindowsRequest
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.place import Place
@@ -101,22 +101,24 @@ class Word2VecTrainer(BaseTrainer):
         await worker_class(node, self.options, self.target_message_class).run()
 
     def result_files(self, config: VoidConfiguration) -> list[Path]:
-        return [path] if (path := self.options.vectors_path(config.output)) else []
+        return self.options.results(config.output)
 
     async def export(self, node: VoidParameterServer) -> None:
         """Half-trained vectors must neither pass for a result nor replace an earlier one."""
         states = {worker["rank"]: worker["state"] for worker in node.stats["workers"]}
-        path = self.options.vectors_path(node.config.output)
         if self.options.corpus is None:  # the script has its model, and saves it
             return
-        if path is None or "failed" in states.values():  # the job fails, and says why
+        paths = self.result_files(node.config)
+        if not paths or "failed" in states.values():  # the job fails, and says why
             return
         for rank in range(node.config.workers):
             if states.get(rank) != "finished":
                 raise DriverError(
-                    f"{path} was not written: worker {rank} did not finish its share of the corpus"
+                    f"{paths[0]} was not written: worker {rank} did not finish its share of the "
+                    "corpus"
                 )
-        await export_vectors(node, path, self.options.dimensions)
+        cbow = self.target_message_class is messages.CbowRequest
+        await export(node, self.options, cbow, node.config.output)
 
     # Requests
 
@@ -185,13 +187,9 @@ class Word2VecTrainer(BaseTrainer):
     def save_state(self) -> dict[str, Any]:
         if self._held is None:
             return {}
-        vocabulary = self._vocabulary
         return {
+            **self._vocabulary.to_data(),
             "settings": self._settings(),
-            "spellings": np.frombuffer(vocabulary.spellings, np.uint8),
-            "counts": vocabulary.counts,
-            "text_bytes": vocabulary.text_bytes,
-            "stored_bytes": vocabulary.stored_bytes,
             "is_open": self._is_open,
             "places": {str(rank): place.to_data() for rank, place in self._places.items()},
         }
@@ -202,8 +200,7 @@ class Word2VecTrainer(BaseTrainer):
         for key, value in self._settings().items():
             if (began := state["settings"].get(key, value)) != value:
                 raise ConfigurationError(f"`{key}` must stay {began} for the run to be resumed")
-        sizes = state["text_bytes"], state["stored_bytes"]
-        self._create_tables(Vocabulary(state["spellings"].tobytes(), state["counts"], *sizes))
+        self._create_tables(Vocabulary.from_data(state))
         self._is_open = state["is_open"]
         self._places.update((int(rank), Place.from_data(p)) for rank, p in state["places"].items())
 
@@ -290,7 +287,8 @@ class Word2VecTrainer(BaseTrainer):
 
     def _settings(self) -> dict[str, Any]:
         """What decides the frames, and so the meaning of a `Place`. Files may move."""
-        settings = self.options.model_dump(mode="json", exclude={"corpus", "vectors", "init"})
+        files = {"corpus", "vectors", "save_model", "from_model", "init", "keep_init_words"}
+        settings = self.options.model_dump(mode="json", exclude=files)
         return settings | {"workers": self.context.configuration.workers}
 
 

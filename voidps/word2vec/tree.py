@@ -7,34 +7,27 @@ A row of `syn1` means something only at its place in the tree. So a tree is neve
 batch of new words gets a subtree of its own, and *joints* at the top tie the subtrees together.
 """
 
-from collections import deque
-
 import numpy as np
 
 from voidps.word2vec.arrays import Ids, Longs
 
 
 def huffman(counts: Longs) -> Ids:
-    size = len(counts)
-    weights, links = counts.tolist(), [0] * (2 * size - 1)
-    words, inner = deque(np.argsort(-counts, kind="stable")[::-1].tolist()), deque[int]()
-    for parent in range(size, 2 * size - 1):
-        weights.append(0)
-        for code in range(2):
-            takes_word = words and (not inner or weights[words[0]] <= weights[inner[0]])
-            child = (words if takes_word else inner).popleft()
-            weights[parent] += weights[child]
-            links[child] = 2 * parent + code
-        inner.append(parent)
-    return np.array(links, np.int32)
+    """Checkpoints hold only the counts, so how ties fall must never change.
 
-
-def depths(links: Ids) -> Ids:
-    found, above = np.zeros(len(links), np.int32), np.arange(len(links))
-    while (below_root := np.flatnonzero(above != len(links) - 1)).size:
-        found[below_root] += 1
-        above[below_root] = links[above[below_root]] >> 1
-    return found
+    Each round pairs up all the nodes that come before the lightest parent that it makes.
+    """
+    links, parent = np.zeros(2 * len(counts) - 1, np.int32), len(counts)
+    nodes = np.argsort(-counts, kind="stable")[::-1]
+    weights = counts[nodes]
+    while len(nodes) > 1:
+        pairs = int(np.searchsorted(weights, weights[0] + weights[1], "right")) // 2
+        links[nodes[: 2 * pairs]] = np.arange(2 * parent, 2 * (parent + pairs))
+        nodes = np.append(nodes[2 * pairs :], np.arange(parent, parent + pairs))
+        weights = np.append(weights[2 * pairs :], weights[: 2 * pairs].reshape(-1, 2).sum(axis=1))
+        order = np.argsort(weights, kind="stable")
+        nodes, weights, parent = nodes[order], weights[order], parent + pairs
+    return links
 
 
 def grafted(links: Ids, joints: int, counts: Longs) -> Ids:
@@ -61,10 +54,11 @@ def grafted(links: Ids, joints: int, counts: Longs) -> Ids:
     return grown.astype(np.int32)
 
 
-def is_tree(links: Ids, size: int) -> bool:
+def is_tree(links: Ids, size: int, joints: int = 0) -> bool:
     """Whether the kernels, which check no bounds, may follow `links` for `size` words."""
     return (
-        links.shape == (2 * size - 1,)
+        0 <= joints < size
+        and links.shape == (2 * size - 1,)
         and np.array_equal(np.sort(links[:-1]), np.arange(2 * size, 4 * size - 2))
         and bool((links[:-1] >> 1 > np.arange(2 * size - 2)).all())
     )

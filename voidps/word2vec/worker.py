@@ -8,7 +8,7 @@ from voidps import PeerLostError, VoidParameterServer
 from voidps.word2vec import messages
 from voidps.word2vec.files import checks
 from voidps.word2vec.files.corpus import Corpus
-from voidps.word2vec.files.export import import_vectors
+from voidps.word2vec.files.origin import Origin
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.place import Place
 from voidps.word2vec.sending import FrameSender
@@ -77,21 +77,20 @@ class CorpusWorker:
         return Schedule(source, vocabulary.counts, settings, self._workers)
 
     async def _set_up(self, corpus: Corpus) -> Schedule:
-        node, options = self._node, self._options
-        vocabulary = await self._count(corpus)
+        node, origin = self._node, Origin.of(self._options)
+        vocabulary = await self._count(corpus, origin)
         schedule = await self._schedule(corpus, vocabulary)
         await asyncio.to_thread(schedule.check_trains)
         await node.request(messages.CreateTables(vocabulary))
-        if options.init is not None:
-            count = await import_vectors(node, options.init, options.dimensions, vocabulary)
-            logger.info("%s words start from their vectors in %s", f"{count:,}", options.init)
+        if taken := await origin.fill(node, vocabulary):
+            logger.info("%s", taken)
         await node.request(messages.OpenTables())
         return schedule
 
-    async def _count(self, corpus: Corpus) -> Vocabulary:
-        counter = WordCounter(corpus, self._options)
+    async def _count(self, corpus: Corpus, origin: Origin) -> Vocabulary:
+        counter = WordCounter(corpus, origin.counting)
         while await asyncio.to_thread(counter.count_block):
             self._node.report(tokens=counter.tokens)
-        vocabulary = await asyncio.to_thread(counter.vocabulary)
+        vocabulary = await asyncio.to_thread(lambda: origin.vocabulary(counter.vocabulary()))
         logger.info("%s words in %s tokens", f"{len(vocabulary):,}", f"{counter.tokens:,}")
         return vocabulary

@@ -1,53 +1,73 @@
-"""From the shards to a vector file and back, in blocks, so that no node holds a whole table."""
+"""From the shards to a run's files, in blocks, so that no node holds a whole table."""
 
 import asyncio
-import itertools
+import re
 from pathlib import Path
 
 import numpy as np
 
-from voidps import ConfigurationError, DriverError, VoidParameterServer
+from voidps import DriverError, VoidParameterServer
+from voidps.word2vec.arrays import Floats
+from voidps.word2vec.files import model_file
 from voidps.word2vec.files.opening import reason
-from voidps.word2vec.files.vector_files import VectorWriter, WordVector, read_vectors
+from voidps.word2vec.files.vector_files import VectorWriter
+from voidps.word2vec.keywords import Keywords
 from voidps.word2vec.messages import VocabularyRequest
+from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.vocabulary import Vocabulary
 
-BLOCK_VALUES = 1 << 20
+_BLANK = re.compile(r"\s|^\Z", re.ASCII)
 
 
-async def export_vectors(node: VoidParameterServer, path: Path, dimensions: int) -> None:
+async def export(
+    node: VoidParameterServer, options: Word2VecOptions, cbow: bool, output: Path | None = None
+) -> None:
+    """Write those of the saved model and the vectors that are wanted."""
     vocabulary = (await node.request(VocabularyRequest())).vocabulary
     if vocabulary is None:
-        raise DriverError(f"there are no vectors to write to {path}: training never began")
-    rows = BLOCK_VALUES // dimensions
+        raise DriverError("there are no vectors to write: training never began")
+    if options.save_model is not None:
+        await _export_model(node, options.save_model, Keywords.of(options, cbow), vocabulary)
+    if (path := options.vectors_path(output)) is not None:
+        await _export_vectors(node, path, options.dimensions, vocabulary)
+
+
+async def _export_vectors(
+    node: VoidParameterServer, path: Path, dimensions: int, vocabulary: Vocabulary
+) -> None:
     try:
         with VectorWriter(path, len(vocabulary), dimensions) as writer:
-            for start in range(0, len(vocabulary), rows):
-                vectors = await node.get_vector("syn0", slice(start, start + rows))
-                if not np.isfinite(vectors).all():
-                    raise DriverError(f"{path} was not written: some vectors are not finite")
-                words = vocabulary.words(start, start + rows)
+            for rows in model_file.row_blocks(len(vocabulary), dimensions):
+                vectors = await _finite_rows(node, "syn0", rows, path)
+                words = [_in_one_field(word) for word in vocabulary.texts(rows.start, rows.stop)]
                 await asyncio.to_thread(writer.write, words, vectors)
     except OSError as error:
         raise DriverError(f"cannot write the vectors to {path}: {reason(error)}") from None
 
 
-async def import_vectors(
-    node: VoidParameterServer, path: Path, dimensions: int, vocabulary: Vocabulary
-) -> int:
-    """Give the words that are in the file their first vector there, and say how many are."""
-    words = vocabulary.words(0, len(vocabulary))
-    unset = dict(zip(words, range(len(words)), strict=True))
-    records = read_vectors(path, dimensions)
+async def _export_model(
+    node: VoidParameterServer, path: Path, keywords: Keywords, vocabulary: Vocabulary
+) -> None:
+    words = await asyncio.to_thread(vocabulary.word_list, bool(keywords.hs))
+    about = model_file.Description(keywords, train_count=1)
+    try:
+        with model_file.writing_model(path, about, words) as writer:
+            for name in keywords.tables:
+                with writer.table(name) as file:
+                    for rows in model_file.row_blocks(len(words), keywords.vector_size):
+                        values = await _finite_rows(node, name, rows, path)
+                        await asyncio.to_thread(model_file.write_rows, file, values)
+    except OSError as error:
+        raise DriverError(f"cannot write the model to {path}: {reason(error)}") from None
 
-    def read_block() -> list[WordVector]:
-        return list(itertools.islice(records, BLOCK_VALUES // dimensions))
 
-    while block := await asyncio.to_thread(read_block):
-        if known := {unset.pop(word): vector for word, vector in block if word in unset}:
-            await node.assign("syn0", np.stack(list(known.values())), np.array(list(known)))
-    if len(unset) == len(words):
-        raise ConfigurationError(
-            f"the first vectors in {path} have none of the corpus's {len(words):,} words"
-        )
-    return len(words) - len(unset)
+async def _finite_rows(node: VoidParameterServer, table: str, rows: slice, path: Path) -> Floats:
+    values = await node.get_vector(table, rows)
+    if not np.isfinite(values).all():
+        raise DriverError(f"{path} was not written: some vectors are not finite")
+    return values
+
+
+def _in_one_field(word: str) -> bytes:
+    """Readers split at blanks, but not at the no-break space, which no corpus's token holds."""
+    return _BLANK.sub("\xa0", word).encode(errors="backslashreplace")

@@ -1,8 +1,13 @@
 """Opening files that may be compressed."""
 
+import contextlib
 import lzma
+import os
+import secrets
+import shutil
 import sys
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -25,6 +30,24 @@ def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
         return cast(IO[Any], smart_open.open(path.absolute(), mode, **options))
     except ImportError:
         raise OSError("that compression needs an extra: pip install 'smart_open[zst]'") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a name to write to. When the block ends well, that file takes the place of `path`."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise OSError("it is a folder" if target.is_dir() else "it is not a regular file")
+    partial = target.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-50:]}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def format_suffix(path: Path) -> str:

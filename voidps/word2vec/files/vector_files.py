@@ -5,20 +5,20 @@ format a line ends with the values, and all before them is the word, which may h
 """
 
 import codecs
+import contextlib
 import itertools
 import os
 import re
-import secrets
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Self
+from typing import IO, Any, Self
 
 import numpy as np
 
 from voidps import ConfigurationError
 from voidps.word2vec.arrays import Floats
-from voidps.word2vec.files.opening import format_suffix, open_file, read_errors, reason
+from voidps.word2vec.files.opening import format_suffix, open_file, read_errors, reason, replacing
 from voidps.word2vec.options import setting
 
 _LONGEST_WORD = 1 << 20
@@ -35,11 +35,11 @@ class VectorWriter:
 
     def __init__(self, path: Path, count: int, dimensions: int) -> None:
         self._is_binary = format_suffix(path) == ".bin"
-        self._path = path.resolve()
-        self._partial = self._path.with_name(f".partial-{secrets.token_hex(4)}-{path.name[-50:]}")
         self._numbers = b" %.9g" * dimensions + b"\n"  # nine digits give a float32 back exactly
-        self._file = open_file(self._partial, "wb")
-        self._file.write(b"%d %d\n" % (count, dimensions))
+        with contextlib.ExitStack() as stack:
+            self._file = stack.enter_context(open_file(stack.enter_context(replacing(path)), "wb"))
+            self._file.write(b"%d %d\n" % (count, dimensions))
+            self._stack = stack.pop_all()
 
     def write(self, words: Sequence[bytes], vectors: Floats) -> None:
         if self._is_binary:
@@ -51,16 +51,11 @@ class VectorWriter:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, failure: object, *_: object) -> None:
-        try:
-            self._file.close()
-            if failure is None:
-                self._partial.replace(self._path)
-        finally:
-            self._partial.unlink(missing_ok=True)
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, what: str = "the vectors") -> None:
     try:
         if path.exists() and not path.is_file():
             raise OSError("it is a folder" if path.is_dir() else "it is not a regular file")
@@ -69,7 +64,7 @@ def check_writable(path: Path) -> None:
         with tempfile.NamedTemporaryFile(dir=path.resolve().parent, suffix=path.suffix) as probe:
             open_file(Path(probe.name), "wb").close()
     except read_errors() as error:
-        raise ConfigurationError(f"cannot write the vectors to {path}: {reason(error)}") from None
+        raise ConfigurationError(f"cannot write {what} to {path}: {reason(error)}") from None
 
 
 def read_vectors(path: Path, dimensions: int) -> Generator[WordVector, None, None]:

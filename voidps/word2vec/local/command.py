@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from voidps import VoidConfiguration
 from voidps.word2vec.arrays import Floats, Ids
 from voidps.word2vec.files import checks
-from voidps.word2vec.files.export import export_vectors, import_vectors
+from voidps.word2vec.files.export import export
+from voidps.word2vec.files.origin import Origin
 from voidps.word2vec.local.threads import Threads
 from voidps.word2vec.messages import VocabularyReply, VocabularyRequest
 from voidps.word2vec.options import Word2VecOptions
@@ -51,17 +52,17 @@ def train_file(
     checks.check_init(options)
     checks.check_output(options, no_job)
 
-    vocabulary, tokens = WordCounter(corpus, options).count_all()
+    origin = Origin.of(options)
+    counted, tokens = WordCounter(corpus, origin.counting).count_all()
+    vocabulary = origin.vocabulary(counted)
     say(f"{len(vocabulary):,} words in {tokens:,} tokens")
     settings = Settings.of(options, cbow)
     source = CorpusSource(corpus, vocabulary)
     run = Threads(source, vocabulary.counts, vocabulary.tree, settings, threads)
     run.schedule.check_trains()
     holder: Any = _Holder(vocabulary, run.tables.arrays)
-    if options.init is not None:
-        count = asyncio.run(import_vectors(holder, options.init, options.dimensions, vocabulary))
-        say(f"{count:,} words start from their vectors in {options.init}")
+    if taken := asyncio.run(origin.fill(holder, vocabulary)):
+        say(taken)
     for epoch in range(options.epochs):
         run.train(epoch, report)
-    if options.vectors is not None:
-        asyncio.run(export_vectors(holder, options.vectors, options.dimensions))
+    asyncio.run(export(holder, options, cbow))

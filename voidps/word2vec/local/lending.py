@@ -19,7 +19,7 @@ from voidps import (
     VoidParameterServer,
 )
 from voidps.word2vec.arrays import Floats
-from voidps.word2vec.files.export import BLOCK_VALUES
+from voidps.word2vec.files.model_file import row_blocks
 from voidps.word2vec.messages import LendRows, LendTables, ReturnRows
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.place import Place
@@ -143,6 +143,4 @@ def _check_job(config: VoidConfiguration, driver: str, dimensions: int) -> None:
 
 def _parts(tables: dict[str, Floats]) -> Iterator[tuple[str, slice]]:
     for name, table in tables.items():
-        step = BLOCK_VALUES // table.shape[1]
-        for start in range(0, len(table), step):
-            yield name, slice(start, start + step)
+        yield from ((name, rows) for rows in row_blocks(*table.shape))

@@ -25,4 +25,4 @@ def nearest(
     count = min(count, len(cosines) - 1)
     best = np.sort(np.argpartition(-cosines, count)[:count])
     best = best[np.argsort(-cosines[best], kind="stable")]
-    return [(vocabulary.words(i, i + 1)[0].decode(), float(cosines[i])) for i in best.tolist()]
+    return [(vocabulary.texts(i, i + 1)[0], float(cosines[i])) for i in best.tolist()]

@@ -19,12 +19,12 @@ from voidps.word2vec.shard.simd import LANES
 from voidps.word2vec.shard.targets import (
     alias_table,
     draw_targets,
-    huffman_tree,
     node_depths,
     subtree_totals,
 )
 from voidps.word2vec.shard.tiles import SLACK, TILE
 from voidps.word2vec.text.windows import Passage, keep_chances
+from voidps.word2vec.tree import huffman
 
 CBOW_SHARERS = 4
 """CBOW windows that use the same negatives, much as a skip-gram window's pairs do."""
@@ -69,13 +69,13 @@ class Tables:
         uses = np.zeros(len(self._outputs), np.float32)  # of each output row, in the mean window
         self.arrays = {"syn0": self._inputs[:, :width]}
         if settings.negative:
-            logs = np.log(counts) * settings.ns_exponent
+            logs = np.where(counts > 0, np.log(counts.clip(1)) * settings.ns_exponent, -np.inf)
             weights = np.exp(logs - logs.max())
             self._chance, self._alias = alias_table((weights / weights.mean()).astype(np.float32))
             uses[:size] = shares + settings.negative * weights / weights.sum()
             self.arrays["syn1neg"] = self._outputs[:size, :width]
         if settings.hs:
-            self._links = huffman_tree(counts) if tree is None else np.array(tree, np.int32)
+            self._links = huffman(counts) if tree is None else np.array(tree, np.int32)
             self._depths = node_depths(self._links)
             uses[-1 - size : -2] = subtree_totals(self._links, shares)
             self.arrays["syn1"] = self._outputs[-1 - size : -1, :width]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from voidps.compression import jit
-from voidps.word2vec.arrays import Floats, Ids, Longs
+from voidps.word2vec.arrays import Floats, Ids
 from voidps.word2vec.randomness import below, fraction, random_bits
 from voidps.word2vec.shard.tiles import SLACK, TILE
 
@@ -37,36 +37,6 @@ def alias_table(weights: Floats) -> tuple[Floats, Ids]:
         else:
             light -= 1
     return chance, alias
-
-
-def huffman_tree(counts: Longs) -> Ids:
-    """Every node's link: 2 * parent + code.
-
-    Words come first and the root last. Inner node n has row n - len(counts) of `syn1`.
-    """
-    order = np.argsort(-counts, kind="stable")
-    links = _tree_of_falling(counts[order].astype(np.int64))
-    links[order] = links[: len(counts)].copy()
-    return links
-
-
-@jit.compiled
-def _tree_of_falling(counts: Longs) -> Ids:
-    size = len(counts)
-    weights = np.zeros(2 * size - 1, np.int64)
-    links = np.zeros(2 * size - 1, np.int32)
-    word, inner = size - 1, size
-    for parent in range(size, 2 * size - 1):
-        for code in range(2):
-            if word >= 0 and (inner == parent or counts[word] <= weights[inner]):
-                weights[parent] += counts[word]
-                links[word] = 2 * parent + code
-                word -= 1
-            else:
-                weights[parent] += weights[inner]
-                links[inner] = 2 * parent + code
-                inner += 1
-    return links
 
 
 @jit.compiled

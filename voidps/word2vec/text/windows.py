@@ -17,7 +17,7 @@ def keep_chances(counts: Longs, sample: float) -> Floats:
     """How likely each word is to survive subsampling, by the original word2vec's formula."""
     if not sample:
         return np.ones(len(counts), np.float32)
-    rarity = sample * counts.sum() / counts
+    rarity = sample * counts.sum() / counts.clip(1)
     chances: Floats = np.minimum(np.sqrt(rarity) + rarity, 1).astype(np.float32)
     return chances
 

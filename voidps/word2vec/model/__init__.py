@@ -1,0 +1,1 @@
+"""`Word2Vec`, with the face of gensim's class. It may import all the rest of `word2vec`."""
