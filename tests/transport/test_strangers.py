@@ -89,7 +89,7 @@ async def test_another_version_is_told_ours(world):
         await socket.send(b"voidps\x01 and whatever comes then")
         ending, reason = decode_packet(await socket.recv_multipart())
     assert ending is Ending.REFUSED
-    assert reason.startswith("it speaks protocol version 2, not 1. Install the same")
+    assert reason.startswith("it speaks protocol version 3, not 1. Install the same")
     await assert_refused(world, links, 1)
 
 

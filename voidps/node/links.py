@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from voidps.errors import PeerLostError, ProtocolError, VoidError
 from voidps.node.concurrency import Background
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.protocol import MessageRefused
+from voidps.node.tunnel import Tunnel, send_through
 from voidps.transport import Link
 from voidps.wire import MessageCodec, VoidMessage
 
@@ -18,6 +19,9 @@ logger = logging.getLogger("voidps")
 _SECONDS_BETWEEN_YIELDS = 0.002
 _REFUSALS_LOGGED = 10
 
+PassOn = Callable[[int, list[memoryview]], Awaitable[None]]
+"""It is given a message's number on its link, and its frames."""
+
 
 @dataclass(eq=False)
 class Channel:
@@ -25,6 +29,10 @@ class Channel:
     link: Link
     sent: int = 0
     received: int = 0
+    pass_on: PassOn | None = None
+    """On a relay: takes the messages that are meant for the master."""
+    claimed: Collection[type] = ()
+    """The types that this node takes nevertheless."""
     reader: asyncio.Task[None] = field(init=False)
 
 
@@ -51,8 +59,8 @@ class Links:
         open_links = sum(channel.link.bytes_received for channel in self.channels.values())
         return self._closed_links_received + open_links
 
-    def attach(self, peer: Peer, link: Link) -> None:
-        channel = self.channels[peer.id] = Channel(peer, link)
+    def attach(self, peer: Peer, link: Link, pass_on: PassOn | None = None) -> None:
+        channel = self.channels[peer.id] = Channel(peer, link, pass_on=pass_on)
         link.trust()
         channel.reader = self.background.spawn(self._read(channel))
 
@@ -62,13 +70,21 @@ class Links:
             channel.link.abort(reason)
             await asyncio.wait([channel.reader])
 
+    async def close_all(self) -> None:
+        """The latest first, as a tunnel is younger than the link that carries it."""
+        await asyncio.gather(*(each.link.close() for each in reversed(self.channels.values())))
+
     def send(self, peer_ids: Iterable[str], message: VoidMessage) -> None:
         """Queue `message` for those of the peers that are linked."""
-        frames = self.codec.encode(message)
+        frames, tunnels = self.codec.encode(message), []
         for peer_id in peer_ids:
             if channel := self.channels.get(peer_id):
                 channel.sent += 1
-                channel.link.send(frames)
+                if isinstance(channel.link, Tunnel):
+                    tunnels.append(channel.link)
+                else:
+                    channel.link.send(frames)
+        send_through(tunnels, frames)
 
     def refuse(self, sender: object, error: VoidError) -> None:
         self.refused += 1
@@ -88,6 +104,7 @@ class Links:
                 arrived = deque([await link.receive()])
             except PeerLostError as error:
                 lost = PeerLostError(f"lost {channel.peer}: {error}")
+                lost.__cause__ = error
                 break
             await self._handle(channel, arrived.pop())
             if loop.time() > next_yield:
@@ -101,7 +118,11 @@ class Links:
             del self.channels[channel.peer.id]
 
     async def _handle(self, channel: Channel, frames: list[memoryview]) -> None:
-        channel.received += 1
+        link = channel.link
+        channel.received = link.ordinal if isinstance(link, Tunnel) else channel.received + 1
+        if channel.pass_on and self.codec.kind_of(frames) not in channel.claimed:
+            await channel.pass_on(channel.received, frames)
+            return
         try:
             await self.deliver(channel.peer, self.codec.decode(frames))
         except ProtocolError as error:

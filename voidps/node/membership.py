@@ -19,6 +19,9 @@ from voidps.node.status import NodeState
 REMEMBERED_GUESTS = 100
 """Of the ranks beyond `workers` that nobody holds any more, the latest to have been taken."""
 
+_TIMEOUTS_TO_REROUTE = 4
+"""A worker has to miss its relay, wait at its door, and reach the parent, which may be gone too."""
+
 
 @dataclass
 class Participant:
@@ -32,6 +35,8 @@ class Participant:
     is_linked: bool = False
     asked_to_stop: bool = False
     said_goodbye: bool = False
+    is_moving: bool = False
+    """It has said that it is about to dial again."""
     exit_code: int | None = None
 
     @property
@@ -87,9 +92,11 @@ class Membership:
             soon = now + self.failure_timeout
             if self.phase.is_gathered:
                 # If one comes back, the fault may have been the master's, and others may follow.
+                self._await_until(soon)
                 lost = self.in_state(NodeState.LOST)
                 self._awaited |= {rank for rank in lost if lost[rank].exit_code is None}
-            self._patience_ends = soon if self.phase.is_gathered else min(soon, self._patience_ends)
+            else:
+                self._patience_ends = min(soon, self._patience_ends)
         self._review()
 
     def finished(self, worker: Peer, stop: bool) -> None:
@@ -103,10 +110,12 @@ class Membership:
         gone.is_linked = False
         if peer.trains and gone.state is NodeState.TRAINING:
             gone.state = NodeState.LEFT if gone.said_goodbye else NodeState.LOST
-            if gone.launch_token and self.phase.is_gathered:
-                # Its launcher is about to say whether the script failed.
+            is_rerouted = not gone.said_goodbye and (gone.is_moving or peer.via is not None)
+            # Without a relay, its launcher is about to say whether the script failed.
+            if (is_rerouted or gone.launch_token) and self.phase.is_gathered:
+                patience = self.failure_timeout * (_TIMEOUTS_TO_REROUTE if is_rerouted else 1)
+                self._await_until(now + patience)
                 self._awaited.add(peer.rank or 0)
-                self._patience_ends = now + self.failure_timeout
         self._review()
         return gone
 
@@ -181,6 +190,10 @@ class Membership:
         if max(self.phase, self.run_phase) >= Phase.CLOSING and rank not in self.by_rank:
             raise JobFinishedError(f"the job has finished, and rank {rank} took no part in it")
         return rank
+
+    def _await_until(self, when: float) -> None:
+        """Those who are awaited already keep the time that they were given."""
+        self._patience_ends = max(when, self._patience_ends) if self._awaited else when
 
     def _forget_old_guests(self) -> None:
         guests = (rank for rank in self.by_rank if self.is_guest(rank))

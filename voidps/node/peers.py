@@ -20,6 +20,8 @@ class Peer:
     rank: int | None = None
     """A worker's rank, or a shard's or relay's number. A worker without one is an observer."""
     address: str = ""
+    via: "Peer | None" = None
+    """On the master: the relay that it is linked to, if any."""
 
     @property
     def trains(self) -> bool:

@@ -1,7 +1,11 @@
 """The node's own messages. docs/protocol.md tells in which order they go."""
 
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgpack
+import numpy as np
 
 from voidps import errors
 from voidps.node.job import Outcome
@@ -47,7 +51,7 @@ class Hello(VoidMessage):
     """Each driver's options, by its class's name."""
     greetings: dict[str, Any] = field(default_factory=dict)
     address: str = ""
-    """Where a shard listens."""
+    """Where a shard or a relay listens."""
     launch_token: str | None = None
     generation: int = 0
     """That of the last master to welcome it."""
@@ -63,6 +67,8 @@ class Welcome(VoidMessage):
     shards: tuple[str, ...] = ()
     """The shards' addresses, for a worker."""
     generation: int = 0
+    fallbacks: tuple[str, ...] = ()
+    """Added by a relay: the addresses of the relays above it."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,77 @@ class ColumnsTaken(VoidMessage):
 @dataclass(frozen=True)
 class Serving(VoidMessage):
     """A shard has reached the others, and its drivers are ready."""
+
+
+# Relays. Each link that is dialled to one is carried on to the master, in a numbered tunnel.
+
+
+@dataclass(frozen=True)
+class TunnelOpened(VoidMessage):
+    tunnel: int
+    address: str
+
+
+@dataclass(frozen=True)
+class Admitted(VoidMessage):
+    """The welcome for the node at the end of a tunnel, which becomes the relay's peer too."""
+
+    tunnel: int
+    node: str
+    role: NodeRole
+    welcome: Welcome
+
+
+@dataclass(frozen=True)
+class Upward(VoidMessage):
+    tunnel: int
+    ordinal: int
+    frames: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class Downward(VoidMessage):
+    tunnels: tuple[int, ...]
+    frames: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class TunnelShut(VoidMessage):
+    tunnel: int
+    reason: str | None
+    """None if the link is to be closed in good order."""
+
+
+DigestRow = tuple[int, float, list[bytes]]
+"""A tunnel, the seconds since its node was last heard, and that node's encoded reports."""
+
+
+@dataclass(frozen=True)
+class Digest(VoidMessage):
+    """Reports are much alike, so many together take few bytes."""
+
+    packed: bytes
+
+    @classmethod
+    def of(cls, rows: list[DigestRow]) -> "Digest":
+        return cls(zlib.compress(msgpack.packb(rows, use_single_float=True)))
+
+    def unpack(self) -> list[DigestRow]:
+        try:
+            rows = msgpack.unpackb(zlib.decompress(self.packed))
+            return [(int(tunnel), float(silence), list(each)) for tunnel, silence, each in rows]
+        except (zlib.error, TypeError, ValueError, msgpack.UnpackException) as error:
+            raise errors.ProtocolError(f"a relay's digest is malformed: {error}") from None
+
+
+@dataclass(frozen=True)
+class Knock(VoidMessage):
+    """To a relay, on a link of its own. The relay knocks back if it has its link up."""
+
+
+@dataclass(frozen=True)
+class Moving(VoidMessage):
+    """The sender is about to dial again, at a relay that is back."""
 
 
 # Requests. The ids of these messages name the task.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 from voidps.errors import PeerLostError, ProtocolError
 from voidps.node.lifecycle import Lifecycle
-from voidps.node.links import Links
+from voidps.node.links import Links, PassOn
 from voidps.node.peers import Identity, NodeRole, Peer
 from voidps.node.protocol import NODE_MESSAGES
 from voidps.transport import Link
@@ -19,6 +19,7 @@ from voidps.wire import Frame, MessageCodec, TrainingMessage, VoidMessage
 
 Handler = Callable[[Peer, Any], Awaitable[None] | None]
 HOLDERS = (NodeRole.MASTER, NodeRole.SHARD)
+JOINERS = (NodeRole.WORKER, NodeRole.SHARD, NodeRole.RELAY)
 _REQUESTS = (TrainingMessage, Frame)
 
 
@@ -41,6 +42,8 @@ class Router:
         self.peers: dict[str, Peer] = {}
         """Those of whom the drivers have heard."""
         self.on_lost: list[Callable[[Peer, PeerLostError], None]] = []
+        self.on_left: list[Callable[[Peer, PeerLostError], None]] = []
+        """Like `on_lost`, but told after the drivers."""
         codec = MessageCodec([*NODE_MESSAGES, *kinds])
         self.links = Links(codec, life.background, budget, self.deliver, self._lose)
         self.hook_lock = _HookLock(self._deliver_own, life)
@@ -76,11 +79,11 @@ class Router:
                 await pending
             self._life.wake()
 
-    async def attach(self, peer: Peer, link: Link) -> None:
+    async def attach(self, peer: Peer, link: Link, pass_on: PassOn | None = None) -> None:
         """Start to talk to a peer. Drivers hear of it before they hear from it."""
         async with self.hook_lock:
             self.peers[peer.id] = peer
-            self.links.attach(peer, link)
+            self.links.attach(peer, link, pass_on)
             await self._hooks.tell("peer_joined", peer)
 
     async def _lose(self, peer: Peer, error: PeerLostError) -> None:
@@ -89,6 +92,8 @@ class Router:
             for listener in () if self._life.is_closed else self.on_lost:
                 listener(peer, error)
             await self._hooks.tell("peer_left", peer)
+            for listener in self.on_left:
+                listener(peer, error)
 
     async def _deliver_own(self) -> None:
         while self._to_self:

@@ -18,12 +18,13 @@ from voidps.node.plugin.clipboard import Clipboard
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import NodeClient, TrainingDriver
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.plugin.provider import TrainerProvider
+from voidps.node.plugin.provider import TrainerProvider, without_plugins
 from voidps.node.requests.vectors import AssignRequest, StorageDriver, VectorRequest, rows_of
 from voidps.node.roles.base import BaseRole
 from voidps.node.roles.handshake import link_settings
 from voidps.node.roles.master.role import MasterRole
 from voidps.node.roles.master.run_files import Beginning
+from voidps.node.roles.relay.role import RelayRole
 from voidps.node.roles.shard import ShardRole
 from voidps.node.roles.worker import WorkerRole
 from voidps.node.router import Router
@@ -35,10 +36,10 @@ from voidps.wire import Frame, TrainingMessage
 
 
 class VoidParameterServer:
-    """A master, a shard or a worker, as an async context manager. It knows no algorithm.
+    """A master, shard, relay or worker, as an async context manager. It knows no algorithm.
 
-    Entering a master or a shard does not wait for other nodes; entering a worker waits until the
-    job can serve requests. `config.rank` is the rank or shard index to ask for.
+    Entering a worker waits until the job can serve requests; the others wait for no other node.
+    `config.rank` is the rank, or the shard's or relay's number, to ask for.
 
     `resume` continues the run in `config.output`. `supervised` tells a master that a launcher will
     report, through `JobControl`, how each worker ends. An `observer` is a worker without a rank,
@@ -94,7 +95,8 @@ class VoidParameterServer:
     async def __aenter__(self) -> Self:
         if self._started is not None:
             raise ConfigurationError("a node is entered only once; make a new one")
-        provider = TrainerProvider.from_config(self.config, self._given)
+        config = without_plugins(self.config) if self.role is NodeRole.RELAY else self.config
+        provider = TrainerProvider.from_config(config, self._given)
         provider.register(StorageDriver())
         settings = link_settings(self.config)
         node = self._started = self._build(provider)
@@ -127,7 +129,7 @@ class VoidParameterServer:
 
     @property
     def address(self) -> str:
-        """Where others find this master or shard, with the real port."""
+        """Where others find this master, shard or relay, with the real port."""
         return self._role.address or self.config.master
 
     @property
@@ -223,6 +225,8 @@ class VoidParameterServer:
         )
         if self.role is NodeRole.MASTER:
             return MasterRole(core, drivers, self._beginning, self._export)
+        if self.role is NodeRole.RELAY:
+            return RelayRole(core, drivers)
         joining = ShardRole if self.role is NodeRole.SHARD else WorkerRole
         return joining(core, drivers, self._observer)
 

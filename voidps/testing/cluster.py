@@ -35,7 +35,7 @@ class Cluster:
         self.shards: list[VoidParameterServer] = []
         self._sockets = sockets
         self._workers: list[VoidParameterServer] = []
-        self._numbers = itertools.count()
+        self._numbers, self._relay_numbers = itertools.count(), itertools.count()
         self._nodes = contextlib.AsyncExitStack()
         self.master = self._master(resume)
 
@@ -76,13 +76,28 @@ class Cluster:
         self._workers.append(await self._nodes.enter_async_context(node))
         return node
 
+    async def relay(self, **changes: Any) -> VoidParameterServer:
+        """A relay that listens, on the host `relay-0` and so on. `parent=` puts it behind another.
+
+        Workers dial it if they are given its `address` as `relay=`.
+        """
+        config = self.config.replace(**{"relay": "127.0.0.1:0"} | changes)
+        transport = self.transport(f"relay-{next(self._relay_numbers)}")
+        node = VoidParameterServer(config, NodeRole.RELAY, transport=transport)
+        return await self._nodes.enter_async_context(node)
+
     def model_server(
-        self, params: Mapping[str, Array] | None = None, rank: int | None = None, **keywords: Any
+        self,
+        params: Mapping[str, Array] | None = None,
+        rank: int | None = None,
+        *,
+        relay: str | None = None,
+        **keywords: Any,
     ) -> ModelParameterServer:
         """A `ModelParameterServer` for this job, which is yours to enter and leave."""
         number = next(self._numbers)
         transport = self.transport(f"worker-{number if rank is None else rank}")
-        config = self.config.replace(rank=rank)
+        config = self.config.replace(rank=rank, relay=relay)
         return ModelParameterServer(config, params, transport=transport, **keywords)
 
     async def restart_master(self) -> None:

@@ -13,11 +13,12 @@ from voidps.wire.tagged import pack_message, unpack_message, wire_name
 from voidps.wire.walk import Buffer, FieldCodec, Mismatch, Walk
 
 # Covers packets and messages alike, so a node of another version is refused at its first packet.
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 MAX_HEADER_BYTES = 128 << 20
 MAX_FRAMES = 1 << 20
 
 _SCAN_ABOVE_BYTES = 2048
+_BYTES_UP_TO_THE_NAME = 256
 _TEXT_ERRORS = "surrogatepass"  # a file name may hold lone surrogates
 
 
@@ -67,6 +68,18 @@ class MessageCodec:
             raise ProtocolError(
                 f"refused a malformed message: {type(error).__name__}: {str(error)[:200]}"
             ) from None
+
+    def kind_of(self, frames: Sequence[Buffer]) -> type | None:
+        """The registered type that a message claims to be, found without decoding it."""
+        reader = msgpack.Unpacker(max_buffer_size=_BYTES_UP_TO_THE_NAME)
+        try:
+            reader.feed(memoryview(frames[0])[:_BYTES_UP_TO_THE_NAME])
+            reader.read_array_header()
+            reader.skip()
+            reader.read_array_header()
+            return self._registered[reader.unpack()].kind
+        except (LookupError, TypeError, ValueError, msgpack.UnpackException):
+            return None
 
     def _decode(self, frames: Sequence[Buffer]) -> VoidMessage:
         if not frames:

@@ -1,7 +1,7 @@
 """What a driver may use of the node that it runs on."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -154,6 +154,16 @@ class DriverContext:
         """Outside hooks: wait until at most `limit` bytes are queued for the peer."""
         if channel := self._router.links.channels.get(peer_id):
             await channel.link.drain(limit)
+
+    def claim(self, peer_id: str, kinds: Collection[type[VoidMessage]]) -> None:
+        """On a relay: take the peer's messages of these types, instead of passing them on."""
+        if channel := self._router.links.channels.get(peer_id):
+            channel.claimed = kinds
+
+    def hang_up(self, peer_id: str, reason: str) -> None:
+        """End the link, so that the peer dials again. What has arrived is still delivered."""
+        if channel := self._router.links.channels.get(peer_id):
+            channel.link.abort(reason)
 
     def announce_finished(self, master_id: str, stop: bool) -> None:
         """On a worker: tell the master. It must be said again on each new link."""

@@ -82,6 +82,14 @@ class TrainerProvider:
             driver.preflight(config)
 
 
+def without_plugins(config: VoidConfiguration) -> VoidConfiguration:
+    """For a relay, which runs none of the user's code."""
+    installed = _installed_drivers(tuple(sys.path))
+    own = {point.name for point in installed if point.module.startswith("voidps.")}
+    drivers = {name: options for name, options in config.drivers.items() if name in own}
+    return config.model_copy(update={"drivers": drivers, "folder": None})
+
+
 def _declares_fields(kind: type) -> bool:
     return bool(inspect.get_annotations(kind)) or "__init__" in vars(kind)
 

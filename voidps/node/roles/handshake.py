@@ -10,11 +10,12 @@ from typing import Any
 
 from voidps.config import Address, VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, ProtocolError, VoidError
-from voidps.node.peers import Peer
+from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.provider import TrainerProvider
-from voidps.node.protocol import ControlHello, Fault, Hello, JoinRefused, Welcome
+from voidps.node.protocol import Admitted, ControlHello, Fault, Hello, JoinRefused, Welcome
+from voidps.node.tunnel import Tunnel
 from voidps.transport import Link, LinkSettings, Transport
 from voidps.wire import MessageCodec, VoidMessage
 
@@ -38,25 +39,29 @@ def link_settings(config: VoidConfiguration) -> LinkSettings:
 
 
 class Greeter:
-    """The listening side, of the master or of a shard."""
+    """The listening side, of the master, a shard or a relay."""
 
     def __init__(self, core: NodeCore, provider: TrainerProvider) -> None:
         self._config, self._transport, self._identity = core.config, core.transport, core.identity
         self._background, self._router, self._provider = core.life.background, core.router, provider
 
-    async def listen(self, address: Address) -> Address:
-        """Bind, unless that would open an unprotected node to the network. Gives the real port."""
+    async def listen(self, address: Address, key: str = "") -> Address:
+        """Bind, unless that would open an unprotected node to the network. Gives the real port.
+
+        `key` names the address in the job file, if neither `bind` nor `master` does.
+        """
         config = self._config
+        key = key or ("bind" if config.bind else "master")
         is_protected = may_go_public(config)
         is_loopback = await self._background.offload(address.is_loopback)
         if not is_loopback and not is_protected:
             raise config.error_at(
-                "bind" if config.bind else "master",
+                key,
                 cause=f"listening on {address} lets anyone who can reach it join the job: set "
                 "`secret_file` (see `voidps keygen`) or VOIDPS_SECRET, or else `insecure: true`",
             )
         bound = address
-        if is_loopback and is_protected and config.bind is None and _is_host_name(address.host):
+        if is_loopback and is_protected and key != "bind" and _is_host_name(address.host):
             # Debian resolves a machine's own name to 127.0.1.1, which no other machine could reach.
             bound = Address("0.0.0.0", address.port)
         return Address(address.host, Address.parse(await self._transport.listen(str(bound))).port)
@@ -64,14 +69,18 @@ class Greeter:
     async def serve(self, admit: _Admit, is_to_wait: _Verdict = lambda _: False) -> None:
         """Give each link that is dialled to `admit`, which raises to turn it away."""
         while True:
-            self._background.spawn(self._greet(await self._transport.accept(), admit, is_to_wait))
+            self.greet(await self._transport.accept(), admit, is_to_wait)
+
+    def greet(self, link: Link, admit: _Admit, is_to_wait: _Verdict) -> None:
+        self._background.spawn(self._greet(link, admit, is_to_wait))
 
     async def check(self, hello: Hello) -> None:
         """Raise unless it is another node of this job. End its earlier link, if it has one."""
         identity = self._identity
         if hello.node == identity.me.id:
             raise HandshakeError("it has this node's own id")
-        if hello.run and hello.run != identity.run:
+        # A relay is let in before an adopted run is known, as the workers come through it.
+        if hello.run and identity.run and hello.run != identity.run:
             raise HandshakeError(
                 f"it belongs to run {hello.run}, and this is run {identity.run}. "
                 "A master continues a run only if it is started with --resume, "
@@ -81,7 +90,10 @@ class Greeter:
         await self._router.links.detach(hello.node, "it dialled again")
 
     def check_job(self, hello: Hello) -> None:
-        _check_drivers(hello.drivers, describe_drivers(self._provider.drivers))
+        theirs, ours = hello.drivers, describe_drivers(self._provider.drivers)
+        if hello.role is NodeRole.RELAY:  # it can pass on the messages of any driver
+            theirs = {name: options for name, options in theirs.items() if name in ours}
+        _check_drivers(theirs, ours)
         if hello.shards != (shards := self._identity.shards):
             raise HandshakeError(f"`shards` is {hello.shards} there and {shards} in the job")
 
@@ -89,7 +101,10 @@ class Greeter:
         identity = self._identity
         welcome = Welcome(identity.me.id, identity.run, peer.rank, shards, identity.generation)
         link.trust()
-        link.send(self._router.links.codec.encode(welcome))
+        if isinstance(link, Tunnel):
+            link.tell_relay(Admitted(link.number, peer.id, peer.role, welcome))
+        else:
+            link.send(self._router.links.codec.encode(welcome))
         await self._router.attach(peer, link)
 
     async def _greet(self, link: Link, admit: _Admit, is_to_wait: _Verdict) -> None:
@@ -120,11 +135,13 @@ def _is_host_name(host: str) -> bool:
     return False
 
 
-async def dial(transport: Transport, whom: str, address: str, timeout: float) -> Link:
+async def dial(
+    transport: Transport, whom: str, address: str, timeout: float, *, is_quiet: bool = False
+) -> Link:
     """Connect, with a log line if that takes a while."""
     reminder = asyncio.get_running_loop().call_later(
         min(_SECONDS_BEFORE_A_LOG_LINE, timeout / 2),
-        logger.warning,
+        logger.debug if is_quiet else logger.warning,
         "waiting up to %g s for %s at %s",
         timeout,
         whom,

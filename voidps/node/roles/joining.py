@@ -1,9 +1,10 @@
-"""A node that dials the master, and dials again when it loses it: a worker or a shard."""
+"""A node that dials the master, and dials again when it loses it: a worker, shard or relay."""
 
 import asyncio
+import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import SupportsFloat
 
@@ -12,10 +13,12 @@ from voidps.node.concurrency import now
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.protocol import Goodbye, Hello, JobEnded, Report, Welcome
+from voidps.node.protocol import Goodbye, Hello, JobEnded, Moving, Report, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.base import BaseRole
+from voidps.node.roles.way_up import WayUp
 from voidps.node.status import as_json_data
+from voidps.transport import Link
 from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
@@ -25,14 +28,18 @@ _SECONDS_AFTER_A_REFUSAL = 1.0
 
 
 class JoiningRole(BaseRole):
-    def __init__(self, core: NodeCore, drivers: Drivers, is_observer: bool) -> None:
+    def __init__(
+        self, core: NodeCore, drivers: Drivers, is_observer: bool, relay: str | None = None
+    ) -> None:
         super().__init__(core, drivers)
+        self.way_up = WayUp(core, relay)
         self._is_observer = is_observer
         self.master: Peer | None = None
         self.ending: JobEnded | None = None
-        self._has_left = False
-        self._rejoining: asyncio.Task[None] | None = None
-        self.router.route(JobEnded, self._on_ended, [NodeRole.MASTER])
+        self._has_left = self._is_moving = False
+        self.dialling: asyncio.Task[None] | None = None
+        self._knocking: asyncio.Task[None] | None = None
+        self.router.route(JobEnded, self.on_ended, [NodeRole.MASTER])
         self.router.on_lost.append(self._on_lost)
 
     @abstractmethod
@@ -44,12 +51,10 @@ class JoiningRole(BaseRole):
         return not self._has_left and self.life.failure is None
 
     async def join(self, timeout: float) -> None:
-        transport, codec = self.core.transport, self.router.links.codec
-        address, deadline = self.config.master, now() + timeout
-        refusal = ""
+        codec, deadline, refusal = self.router.links.codec, now() + timeout, ""
+        attempts = self.way_up.attempts(is_first=not self.identity.run)
         while True:
-            left = max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS)
-            link = await handshake.dial(transport, "the master", address, round(left, 1))
+            address, link = await self._dial(attempts, deadline)
             async with self.router.hook_lock:
                 greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
             hello, greeted = replace(self.hello(), greetings=greetings), now()
@@ -60,7 +65,9 @@ class JoiningRole(BaseRole):
                 if hello.finished_runs and not hello.run:
                     deadline += now() - greeted  # the last run's master was still at work
                 if now() >= deadline:
-                    raise PeerLostError(f"lost the master at {address}: {error}") from None
+                    raise PeerLostError(
+                        f"lost {self.way_up.whom(address)} at {address}: {error}"
+                    ) from None
                 await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
             except handshake.NotYetWelcomeError as error:
                 if now() >= deadline:
@@ -73,7 +80,42 @@ class JoiningRole(BaseRole):
         master = Peer(welcome.node, NodeRole.MASTER, None, address)
         await self.router.attach(master, link)
         self.master = master
+        self.way_up.learn(address, welcome.fallbacks)
+        if nearer := self.way_up.nearer_than(address):
+            logger.warning("joined at %s for now, as the relay at %s is away", address, nearer[0])
+            self._knocking = self.life.background.spawn(self._return_to_one_of(nearer, link))
         await self.welcomed(master, welcome)
+
+    async def _dial(
+        self, attempts: Iterator[tuple[str, float | None]], deadline: float
+    ) -> tuple[str, Link]:
+        failures: dict[str, PeerLostError] = {}
+        while True:
+            address, patience = next(attempts)
+            left = round(max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS), 1)
+            whom, timeout = self.way_up.whom(address), min(left, patience or left)
+            try:
+                return address, await handshake.dial(
+                    self.core.transport,
+                    whom,
+                    address,
+                    timeout,
+                    is_quiet=bool(failures.get(address)),
+                )
+            except PeerLostError as error:
+                failures[address] = error
+                if patience is None or (now() >= deadline and address == self.config.master):
+                    raise PeerLostError("; ".join(map(str, failures.values()))) from None
+
+    async def _return_to_one_of(self, relays: tuple[str, ...], link: Link) -> None:
+        for relay in itertools.cycle(relays):
+            if await self.way_up.is_back(relay):
+                break
+            await asyncio.sleep(_SECONDS_AFTER_A_REFUSAL)
+        if self.ending is None:
+            self._is_moving = True
+            self.tell_master(Moving())
+            await link.close()
 
     def hello(self) -> Hello:
         return Hello(
@@ -132,29 +174,38 @@ class JoiningRole(BaseRole):
         if self._has_left:
             return
         self._has_left = True
-        if self._rejoining is not None:
-            self._rejoining.cancel()
+        for task in filter(None, (self.dialling, self._knocking)):
+            task.cancel()
         if self.master is not None and (channel := self.router.links.channels.get(self.master.id)):
             await self.each_second()
             self.tell_master(Goodbye())
             await channel.link.close()
 
-    def _on_ended(self, _: Peer, ended: JobEnded) -> None:
+    def on_ended(self, _: Peer, ended: JobEnded) -> None:
         self.ending = ended
         if ended.fault is not None:
             self.life.fail(ended.fault.error())
 
     def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
         if peer.role is NodeRole.MASTER:
-            self.master = None
-            if self.needs_master:
-                self._rejoining = self.life.background.spawn(self._rejoin(peer, error))
+            self.on_master_lost(peer, error)
+
+    def on_master_lost(self, master: Peer, error: PeerLostError) -> None:
+        self.master = None
+        if self._knocking is not None:
+            self._knocking.cancel()
+        if self.needs_master:
+            self.dialling = self.life.background.spawn(self._rejoin(master, error))
 
     async def _rejoin(self, lost: Peer, cause: PeerLostError) -> None:
-        logger.warning("%s; dialling again", cause)
+        if not self._is_moving:
+            logger.warning("%s; dialling again", cause)
+        self._is_moving = False
         await self.router.links.detach(lost.id, "dialling again")
         try:
             await self.join(self.config.rejoin_timeout)
         except PeerLostError as error:
             raise PeerLostError(f"{cause}; it was not back in `rejoin_timeout`: {error}") from None
-        logger.warning("rejoined the master at %s", lost.address)
+        if self.master is not None:
+            address = self.master.address
+            logger.warning("rejoined %s at %s", self.way_up.whom(address), address)

@@ -13,7 +13,9 @@ from voidps.node.roles.joining import JoiningRole
 
 class WorkerRole(JoiningRole):
     def __init__(self, core: NodeCore, drivers: Drivers, is_observer: bool) -> None:
-        super().__init__(core, drivers, is_observer)
+        super().__init__(
+            core, drivers, is_observer, None if core.config.shards else core.config.relay
+        )
         self._shard_addresses: tuple[str, ...] = ()
         self._finish: Finish | None = None
         self._dialling = asyncio.Lock()

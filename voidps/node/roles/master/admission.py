@@ -13,11 +13,14 @@ from voidps.node.metrics.recorder import Recorder
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.protocol import Finish, Goodbye, Hello, JobEnded, ScriptExited
+from voidps.node.protocol import Finish, Goodbye, Hello, JobEnded, Moving, ScriptExited
 from voidps.node.roles.handshake import Greeter
+from voidps.node.roles.master.relays import Relays
 from voidps.node.roles.master.reports import Reports
 from voidps.node.roles.master.run_files import RunFiles
 from voidps.node.roles.master.shard_roster import ShardRoster
+from voidps.node.router import JOINERS
+from voidps.node.tunnel import Tunnel
 from voidps.transport import Link
 
 logger = logging.getLogger("voidps")
@@ -33,6 +36,7 @@ class Admission:
         shards: ShardRoster,
         files: RunFiles,
         recorder: Recorder,
+        relays: Relays,
     ) -> None:
         self.lock = asyncio.Lock()
         """Held while a worker has a rank of which the drivers have not heard yet."""
@@ -40,11 +44,13 @@ class Admission:
         self.reports = Reports(core.router, recorder)
         self._membership, self._life, self._router = core.membership, core.life, core.router
         self._drivers, self._shards, self._files = drivers, shards, files
+        self._relays = relays
         self._ending: JobEnded | None = None
         self._at_the_door: dict[Link, int | None] = {}
         """The ranks that waiting workers ask for."""
         core.router.route(Finish, self._on_finish, [NodeRole.WORKER], as_hook=True)
-        core.router.route(Goodbye, self._on_goodbye, [NodeRole.WORKER, NodeRole.SHARD])
+        core.router.route(Goodbye, self._on_goodbye, JOINERS)
+        core.router.route(Moving, self._on_moving, JOINERS)
         core.router.on_lost.append(self._on_lost)
 
     async def admit(self, link: Link, hello: Hello) -> None:
@@ -54,6 +60,11 @@ class Admission:
         await self.greeter.check(hello)
         if hello.role is NodeRole.SHARD:
             await self._welcome(self._shards.admit(hello, link.address), link, hello)
+            return
+        if hello.role is NodeRole.RELAY:
+            number = self._relays.number_for(hello)
+            relay = Peer(hello.node, hello.role, number, hello.address, _relay_of(link))
+            await self._welcome(relay, link, hello)
             return
         # Which ranks are free is known only once the earlier workers are back or given up on.
         takes_any_rank = hello.rank is None and not hello.is_observer
@@ -72,7 +83,7 @@ class Admission:
                 # Letting it in would undo the exit. Should it be a successor, it dials again.
                 raise PeerLostError("its script has exited")
             rank = None if hello.is_observer else membership.choose_rank(hello.rank)
-            peer = Peer(hello.node, NodeRole.WORKER, rank, link.address)
+            peer = Peer(hello.node, NodeRole.WORKER, rank, link.address, _relay_of(link))
             for driver in self._drivers.running:
                 driver.check_greeting(peer, hello.greetings.get(type(driver).__name__))
             await self._welcome(peer, link, hello)
@@ -147,9 +158,18 @@ class Admission:
         if peer.role is NodeRole.SHARD:
             self._shards.on_goodbye(peer, goodbye)
 
+    def _on_moving(self, peer: Peer, _: Moving) -> None:
+        self._membership.by_id[peer.id].is_moving = True
+
     def _on_lost(self, peer: Peer, error: PeerLostError) -> None:
         gone = self._membership.departed(peer, now())
         if peer.trains and gone.said_goodbye:
             self._life.background.spawn(self._files.save_record())
         elif peer.trains and self._membership.outcome is None:
-            logger.warning("%s; going on without it", error)
+            has_lost_its_relay = peer.via is not None and peer.via.id not in self._router.peers
+            if not gone.is_moving and not has_lost_its_relay:
+                logger.warning("%s; going on without it", error)
+
+
+def _relay_of(link: Link) -> Peer | None:
+    return link.relay if isinstance(link, Tunnel) else None

@@ -43,6 +43,8 @@ class Overview:
             shards=list(self._reports.rows(NodeRole.SHARD).values()),
             workers=list(workers.values()),
         )
+        if relays := self._reports.rows(NodeRole.RELAY):
+            status.relays = list(relays.values())
         if problem := self._room.problem:
             status.waiting_for_room = problem
         return status

@@ -11,7 +11,7 @@ from voidps.node.concurrency import now
 from voidps.node.metrics.recorder import Recorder
 from voidps.node.peers import NodeRole, Peer
 from voidps.node.protocol import Report
-from voidps.node.router import Router
+from voidps.node.router import JOINERS, Router
 from voidps.node.status import NodeState, NodeStatus
 
 _TOTALS = ("steps", "bytes_sent", "bytes_received")
@@ -36,7 +36,7 @@ class Reports:
     def __init__(self, router: Router, recorder: Recorder) -> None:
         self._links, self._recorder = router.links, recorder
         self._rows: dict[tuple[NodeRole, int], _Row] = {}
-        router.route(Report, self._on_report, [NodeRole.WORKER, NodeRole.SHARD])
+        router.route(Report, self._on_report, JOINERS)
 
     def joined(self, peer: Peer) -> None:
         if peer.rank is None:
@@ -82,4 +82,6 @@ class Reports:
             "residual": getattr(row.latest, "residual", None),
             "figures": row.latest.figures,
         }
+        if row.peer.via is not None:
+            seen["relay"] = row.peer.via.rank
         return row.latest.model_copy(update=row.totals() | seen)

@@ -22,6 +22,7 @@ from voidps.node.roles.master.checkpointing import MasterCheckpoints
 from voidps.node.roles.master.launchers import answer_launcher
 from voidps.node.roles.master.model_file import write_model
 from voidps.node.roles.master.overview import Overview
+from voidps.node.roles.master.relays import Relays
 from voidps.node.roles.master.run_files import Beginning, RunFiles
 from voidps.node.roles.master.shard_roster import ShardRoster
 from voidps.node.roles.master.succession import Succession
@@ -48,7 +49,8 @@ class MasterRole(BaseRole):
         self._succession = Succession(core)
         self._files = RunFiles(core, drivers.provider, self._room)
         self._shards = ShardRoster(core)
-        self._admission = Admission(core, drivers, self._shards, self._files, self.recorder)
+        relays = Relays(core, self._greet)
+        self._admission = Admission(core, drivers, self._shards, self._files, self.recorder, relays)
         self._adoption = Adoption(core, drivers, self._admission.greeter, self._files)
         self._checkpoints = MasterCheckpoints(core, self.tasks, self.state, self._room)
         reports = self._admission.reports
@@ -100,13 +102,17 @@ class MasterRole(BaseRole):
 
     async def leave(self) -> None:
         await self.interrupt()
-        await asyncio.gather(*(each.link.close() for each in self.router.links.channels.values()))
+        await self.router.links.close_all()
         await self.life.background.offload(self.recorder.write_after_end, self.identity.run)
+
+    def _greet(self, link: Link) -> None:
+        self._admission.greeter.greet(link, self._admit, self._adoption.may_hold_last_copy)
 
     async def _admit(self, link: Link, hello: Hello | ControlHello) -> None:
         if isinstance(hello, Hello):
-            await self._succession.check(hello)
-            await self._adoption.hold(hello, link.address)
+            if hello.role is not NodeRole.RELAY:
+                await self._succession.check(hello)
+                await self._adoption.hold(hello, link.address)
             await self._admission.admit(link, hello)
         else:
             with self._succession.linked_to_launcher(hello.launch_token):
