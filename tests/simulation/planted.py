@@ -13,10 +13,10 @@ from voidps.node.membership import Membership
 from voidps.node.requests.tasks import Tasks
 from voidps.node.storage.arrays import Storage
 from voidps.node.storage.room import Room
+from voidps.replica.feeding.feeds import Feeds
 from voidps.replica.log.algorithm import UpdateSize
 from voidps.replica.log.copy import Copy
 from voidps.replica.master import guard, recovery
-from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.role import LogMaster
 from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.master.sequencer import Sequencer

@@ -4,8 +4,10 @@ A driver for it subclasses `ReplicaDriver`, and supplies the methods of `Algorit
 line imports only from those under it:
 
     driver              the public face
-    master/ | worker/   a role each: state machines, and the shell that runs them
-    reader/             a copy that follows the log, as observers and workers have
+    master/ | relay/ | worker/
+                        a role each: state machines, and the shell that runs them
+    reader/             a copy that follows the log, as all but the master have
+    feeding/            the log on its way to readers, from the master or a relay
     saved/              a worker's own state on its disk
     role                what the roles' shells have in common
     log/                entries, the ledger, the algorithm and the messages
@@ -17,7 +19,15 @@ line imports only from those under it:
 from voidps.replica import dense
 from voidps.replica.driver import ReplicaDriver
 from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
-from voidps.replica.log.algorithm import Algorithm, Occasion, UpdateSize, Verdict, Work
+from voidps.replica.log.algorithm import (
+    Algorithm,
+    Combined,
+    Combiner,
+    Occasion,
+    UpdateSize,
+    Verdict,
+    Work,
+)
 from voidps.replica.log.entries import Update
 from voidps.replica.log.ledger import Ledger, Member
 from voidps.replica.log.observation import AppliedUpdate
@@ -32,6 +42,8 @@ __all__ = [
     "Array",
     "Arrays",
     "Codec",
+    "Combined",
+    "Combiner",
     "IndexedTail",
     "Layout",
     "Ledger",

@@ -13,12 +13,14 @@ from voidps.replica.log.entries import Update
 from voidps.replica.log.ledger import Ledger
 from voidps.replica.log.observation import AppliedUpdate, Observation
 from voidps.replica.log.protocol import REPLICA_MESSAGES, Greeting
+from voidps.replica.log.relaying import RELAY_MESSAGES
 from voidps.replica.log.tail import IndexedTail
 from voidps.replica.master.journal import Journal
 from voidps.replica.master.role import LogMaster
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
 from voidps.replica.reader.role import LogObserver
+from voidps.replica.relay.role import LogRelay
 from voidps.replica.role import LogRole, RoleSetup
 from voidps.replica.worker.role import LogWorker
 from voidps.replica.worker.worker import Worker
@@ -86,7 +88,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             self._role.bypass = value
 
     def accepted_types(self) -> Collection[type[VoidMessage]]:
-        return (*super().accepted_types(), *REPLICA_MESSAGES)
+        return (*super().accepted_types(), *REPLICA_MESSAGES, *RELAY_MESSAGES)
 
     def as_received(self, update: Update) -> Update:
         return cast(Update, self._own_types.decode(self._own_types.encode(update)))
@@ -100,7 +102,7 @@ class ReplicaDriver(Algorithm, TrainingDriver):
 
     def runs_on(self, role: NodeRole, holds_slice: bool) -> bool:
         keeps_a_copy = self.role_setup.local is not None or self.role_setup.is_observer
-        return role is NodeRole.MASTER or (role is NodeRole.WORKER and keeps_a_copy)
+        return keeps_a_copy if role is NodeRole.WORKER else role is not NodeRole.SHARD
 
     async def init(self, context: DriverContext) -> None:
         await super().init(context)
@@ -110,6 +112,8 @@ class ReplicaDriver(Algorithm, TrainingDriver):
             output = context.configuration.output
             journal = Journal(output, self.accepted_types(), context.now) if output else None
             self._role = LogMaster(context, self, setup, journal)
+        elif context.role is NodeRole.RELAY:
+            self._role = LogRelay(context, self, setup)
         elif setup.local is None:
             self._role = LogObserver(context, self, setup)
         else:

@@ -1,4 +1,4 @@
-"""What the three roles have in common: the asyncio shell round their state machines."""
+"""What the roles have in common: the asyncio shell round their state machines."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -58,6 +58,7 @@ class LogRole:
         self.master_id: str | None = None
         """The linked master, to which messages without a recipient go."""
         self._machine = machine
+        self._timer: float | None = None
 
     @property
     def copy(self) -> Copy | None:
@@ -110,6 +111,11 @@ class LogRole:
             out.clear()
             for recipients, message in outgoing:
                 self.context.send(recipients or self.master_id or (), message)
+
+    def set_timer(self, when: float | None) -> None:
+        if when != self._timer:
+            self._timer = when
+            self.context.call_at(when)
 
     def tell_subscribers(self) -> None:
         """Outside a worker's calls there is no caller to take a subscriber's exception."""

@@ -1,6 +1,6 @@
 """Streaming as an algorithm on the log. docs/streaming.md gives the rule and its reasons."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from voidps.replica import (
     Algorithm,
     Array,
     Arrays,
+    Combiner,
     Layout,
     Ledger,
     Member,
@@ -25,10 +26,13 @@ from voidps.replica import (
     Work,
     dense,
 )
+from voidps.streaming.combiner import PartCombiner
 from voidps.streaming.fragments import Fragments, Stretch
 from voidps.streaming.merger import Merger
 from voidps.streaming.messages import (
+    EXACT,
     Limit,
+    MergedParts,
     Plan,
     QuantisedChange,
     StreamingPart,
@@ -40,9 +44,9 @@ from voidps.streaming.pace import Pace, first_plan
 from voidps.streaming.rounds import ClosedRound, Rounds
 from voidps.streaming.sender import Sender
 
-EXACT = 32
 _FEWEST_REST_BITS = 4
 _SMALL_REST_BYTES = 1 << 19
+_OUT_OF_RANGE = "a part's slots, bits or figures are out of range"
 _PLAN, _ROUNDS = "plan", "rounds"
 
 
@@ -127,17 +131,34 @@ class Streaming(Algorithm):
         payload = codec.encode(unsent, None, self._fragments.spans(stretch))
         return StreamingRest(stretch, codec.bits, payload, plan.slot, self._sender.effort(work))
 
+    # On a relay
+
+    def combiner(self) -> Combiner:
+        return PartCombiner(lambda: self._fragments, self._plan, self._codec)
+
+    def split(self, merged: Update, count: int, layout: Layout) -> Sequence[Update]:
+        parts: Sequence[Update] = [merged]
+        if isinstance(merged, MergedParts):
+            if not (0 < merged.scale < np.inf and 0 <= (merged.cosine or 0) <= 1):
+                raise ProtocolError("the figures of merged parts are out of range")
+            parts = stand_ins = merged.stand_ins()
+            for part in stand_ins:
+                _check_figures(part)
+        if not 0 < count == len(parts):
+            raise ProtocolError(f"{len(parts)} merged parts came with {count} workers' counts")
+        self.check(parts[0], layout)
+        return parts
+
     # On the master
 
     def check(self, update: Update, layout: Layout) -> None:
         if not isinstance(update, StreamingPart):
             raise ProtocolError(f"this job takes no {type(update).__name__} from a worker")
+        _check_figures(update)
         fragments = self._fragments_of(layout)
         codec = self._rest_codec if isinstance(update, StreamingRest) else self._codec
-        is_in_range = 0 < update.stretch.length <= fragments.count and update.bits == codec.bits
-        counts = (*vars(update.effort).values(), abs(update.stretch.start), update.seen)
-        if not is_in_range or not all(0 <= count < 2**63 for count in counts):
-            raise ProtocolError("a part's slots, bits or figures are out of range")
+        if not 0 < update.stretch.length <= fragments.count or update.bits != codec.bits:
+            raise ProtocolError(_OUT_OF_RANGE)
         codec.check(update.payload, fragments.spans(update.stretch), layout)
 
     def size_of(self, update: Update, layout: Layout, steps: int) -> UpdateSize | None:
@@ -210,12 +231,10 @@ class Streaming(Algorithm):
 
     def _stretch_of(self, closed: ClosedRound) -> Stretch:
         """An exact job owes nothing from round to round, so its master's death loses nothing."""
-        start, stop = closed.slots.start, closed.slots.stop
-        if self._codec.bits == EXACT:
-            given = [part.stretch for parts in closed.parts.values() for part in parts]
-            start = min([start, *(stretch.start for stretch in given)])
-            stop = min(max([stop, *(s.stop for s in given)]), start + self._fragments.count)
-        return Stretch(start, stop, self._fragments.left_out_but(tuple(self._merger.owed)))
+        given = [part.stretch for parts in closed.parts.values() for part in parts]
+        usual = Stretch(closed.slots.start, closed.slots.stop)
+        covered = given if self._codec.bits == EXACT else []
+        return self._fragments.covering(usual, covered, self._merger.owed)
 
     # The parts, made once the model is known
 
@@ -251,6 +270,12 @@ class Streaming(Algorithm):
         slot, width, interval, step_seconds, lateness, limit = shared.state[_PLAN].tolist()
         width = min(int(width), self._fragments_of(shared.layout).widest)
         return Plan(int(slot), width, interval, step_seconds, lateness, Limit(int(limit)))
+
+
+def _check_figures(part: StreamingPart) -> None:
+    figures = (*vars(part.effort).values(), abs(part.stretch.start), part.seen)
+    if not all(0 <= figure < 2**63 for figure in figures):
+        raise ProtocolError(_OUT_OF_RANGE)
 
 
 def _as_numbers(plan: Plan) -> Array:

@@ -6,12 +6,12 @@ Workers and the master both go round it in order, a few slots each round. Once r
 
 import functools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 from voidps.compression import BlockQuantiser, Span
-from voidps.replica import Layout
+from voidps.replica import Arrays, Layout, dense
 
 _BLOCK = 256
 _LEAST_BLOCKS = 64
@@ -57,6 +57,22 @@ class Fragments:
     def spans(self, stretch: Stretch) -> tuple[Span, ...]:
         start = 0 if stretch.length == self.count else stretch.start % self.count
         return self._spans(start, stretch.length, stretch.left_out)
+
+    def covering(
+        self, usual: Stretch, others: Collection[Stretch], names: Collection[str]
+    ) -> Stretch:
+        """`usual`, widened to take in the others, for the named tensors."""
+        start = min(stretch.start for stretch in (usual, *others))
+        stop = min(max(stretch.stop for stretch in (usual, *others)), start + self.count)
+        return Stretch(start, stop, self.left_out_but(tuple(names)))
+
+    def make_arrays(self, arrays: Arrays, spans: Sequence[Span]) -> Arrays:
+        """Arrays are made on first use, since a frozen tensor needs none."""
+        for name, _, _ in spans:
+            if name not in arrays:
+                spec = self.layout.weights[name]
+                arrays[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
+        return arrays
 
     def _left_out_but(self, names: Collection[str]) -> bytes:
         kept = set(names)

@@ -1,7 +1,6 @@
 """The master's arithmetic: from a round's parts to the change that it publishes.
 
-1. A worker's *credit* is the samples that it has given lately. The mean of the parts, weighted by
-   credit, is added to what is `owed`.
+1. The mean of the parts, weighted by their workers' credits, is added to what is `owed`.
 2. The mean, times a *gain*, also fills a `reservoir`, which drains into `owed` over some 80 steps.
    So a direction that lasts is taken again, and noise is not. That is how N workers move faster
    than one. The gain is zero for one worker, and for workers that all send the same.
@@ -12,22 +11,22 @@ Only the master and its checkpoints have these arrays, so copies need no state t
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from voidps import NonFiniteUpdateError
 from voidps.compression import BlockQuantiser, Span
 from voidps.replica import Array, Arrays, dense
+from voidps.streaming import credits
 from voidps.streaming.agreement import Probe
 from voidps.streaming.fragments import Fragments, Stretch
-from voidps.streaming.messages import StreamingPart, StreamingRest
+from voidps.streaming.messages import StandIn, StreamingPart, StreamingRest
 from voidps.streaming.rounds import ClosedRound
 
 logger = logging.getLogger("voidps")
 
-_CREDIT_KEPT_A_ROUND = 0.9
-_NEGLIGIBLE_SHARE = 1e-6
 _RESERVOIR_STEPS = 80
 _GAIN_A_DOUBLING = 1.35
 _GROWN_AGE = 600
@@ -55,12 +54,17 @@ class Merger:
         self._heard.add(worker)
         if codec.is_zero(part.payload, spans):
             return  # a worker that has done nothing does not dilute the others
-        self._credits[worker] += max(part.effort.samples, 1)
-        self._gained[worker] += max(part.effort.samples, 1)
+        self._credits[worker] += credits.earned_by(part.effort)
+        self._gained[worker] += credits.earned_by(part.effort)
         self._rested.discard(worker)
         if isinstance(part, StreamingRest):
             self._rested.add(worker)
-            codec.add(part.payload, self._with(self._rests, spans), spans, self._credits[worker])
+            codec.add(
+                part.payload,
+                self._fragments.make_arrays(self._rests, spans),
+                spans,
+                self._credits[worker],
+            )
 
     def merge(
         self, closed: ClosedRound, weights: Arrays, steps: float, live: Collection[str]
@@ -68,27 +72,24 @@ class Merger:
         """The furthest rank has taken `steps` so far."""
         total = self._credits.total() + self._kept_for(closed.absent)
         stretch = Stretch(closed.slots.start, closed.slots.stop)
-        terms = [
-            (part, self._fragments.spans(part.stretch), self._credits[worker] / total)
-            for worker, parts in closed.parts.items()
-            for part in parts
-            if self._credits[worker]
-        ]
+        terms = self._terms(closed, total)
         for _, spans, _ in terms:
-            self._with(self.owed, spans)
+            self._fragments.make_arrays(self.owed, spans)
         moving = [span for span in self._fragments.spans(stretch) if span[0] in self.owed]
         probe = Probe(self.owed, moving)
         for part, spans, share in terms:
             BlockQuantiser(part.bits).add(part.payload, self.owed, spans, share)
             probe.read()
         lap = self._lap(closed.slots, steps)
-        if (cosine := probe.mean_cosine()) is not None:
+        # Relays' means agree better than the parts in them did.
+        told = [p.cosine for p, *_ in terms if isinstance(p, StandIn) and p.cosine is not None]
+        if (cosine := fmean(told) if told else probe.mean_cosine()) is not None:
             # Noise cancels within a part, so parts agree better than the steps in them do.
             self._agreement = cosine / (cosine + max(lap, 1) * (1 - cosine))
         # A pretrained model is as old as the steps that it would take to build its weights.
         if gain := self._gain(age=max(steps, lap * probe.times_within(weights))):
             for part, spans, share in terms:
-                reservoir = self._with(self.reservoir, spans)
+                reservoir = self._fragments.make_arrays(self.reservoir, spans)
                 BlockQuantiser(part.bits).add(part.payload, reservoir, spans, gain * share)
         # A run that has just begun may be over before a slow reservoir has drained.
         self._drain_reservoir(moving, lap / (lap + min(_RESERVOIR_STEPS, steps / 4 + 1)))
@@ -98,7 +99,7 @@ class Merger:
             total -= self._credits.pop(worker)
         if rests := self._rests:
             whole = [(name, 0, rest.size) for name, rest in rests.items()]
-            dense.add(self._with(self.owed, whole), rests, 1 / total)
+            dense.add(self._fragments.make_arrays(self.owed, whole), rests, 1 / total)
             self._rests = {}
 
     def pay(self, stretch: Stretch, codec: BlockQuantiser) -> Array:
@@ -109,16 +110,9 @@ class Merger:
         except NonFiniteUpdateError:
             logger.warning("the workers' progress overflows; a round of it is left out")
             self.forget()
-            payload = codec.encode(self._with(self.owed, spans), None, spans)
+            payload = codec.encode(self._fragments.make_arrays(self.owed, spans), None, spans)
         codec.add(payload, self.owed, spans, -1)
-        total = self._credits.total()
-        self._credits = Counter(
-            {
-                worker: credit * _CREDIT_KEPT_A_ROUND
-                for worker, credit in self._credits.items()
-                if credit > total * _NEGLIGIBLE_SHARE
-            }
-        )
+        self._credits = credits.after_a_round(self._credits)
         return payload
 
     def forget(self, *, keeps_reservoir: bool = False) -> None:
@@ -143,6 +137,19 @@ class Merger:
             names = self._fragments.layout.weights
             arrays |= {name: saved[prefix + name] for name in names if prefix + name in saved}
 
+    def _terms(
+        self, closed: ClosedRound, total: float
+    ) -> list[tuple[StreamingPart, tuple[Span, ...], float]]:
+        """Each payload once, with its share of the mean."""
+        shares: defaultdict[int, float] = defaultdict(float)
+        by_payload = {}
+        for worker, parts in closed.parts.items():
+            for part in parts if self._credits[worker] else ():
+                scale = part.scale if isinstance(part, StandIn) else 1
+                shares[id(part.payload)] += scale * self._credits[worker] / total
+                by_payload[id(part.payload)] = part
+        return [(p, self._fragments.spans(p.stretch), shares[key]) for key, p in by_payload.items()]
+
     def _kept_for(self, absent: Mapping[str, int]) -> float:
         """Credit for those who have most likely done as much, and whose parts are still to come.
 
@@ -150,7 +157,7 @@ class Merger:
         """
         usual, self._gained = self._gained.total() / max(len(self._gained), 1), Counter()
         return sum(
-            usual * _CREDIT_KEPT_A_ROUND**missed
+            usual * credits.KEPT_A_ROUND**missed
             for worker, missed in absent.items()
             if worker in self._credits or worker not in self._heard
         )
@@ -177,11 +184,3 @@ class Merger:
                 drained = self.reservoir[name][block] * fraction
                 self.reservoir[name][block] -= drained
                 self.owed[name][block] += drained
-
-    def _with(self, arrays: Arrays, spans: Sequence[Span]) -> Arrays:
-        """Arrays are made on first use, since a frozen tensor needs none."""
-        for name, _, _ in spans:
-            if name not in arrays:
-                spec = self._fragments.layout.weights[name]
-                arrays[name] = dense.zeros((spec.flat_size,), spec.flat_dtype)
-        return arrays

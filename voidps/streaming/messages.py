@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from voidps.replica import Array, Update
 from voidps.streaming.fragments import Stretch
 
+EXACT = 32
+"""With so many bits, nothing is rounded."""
+
 
 @dataclass(frozen=True)
 class QuantisedChange(Update):
@@ -43,6 +46,41 @@ class StreamingRest(StreamingPart):
     @property
     def is_complete(self) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class PartDetails:
+    seen: int
+    effort: Effort
+
+
+@dataclass(frozen=True)
+class MergedParts(QuantisedChange):
+    """What a relay makes of its workers' parts."""
+
+    scale: float
+    """The payload times this is the parts' mean, weighted by credit."""
+    cosine: float | None
+    """How alike the parts were, which the master can no longer see."""
+    details: tuple[PartDetails, ...]
+
+    @classmethod
+    def of(cls, part: StreamingPart) -> "MergedParts":
+        return cls(
+            part.stretch, part.bits, part.payload, 1, None, (PartDetails(part.seen, part.effort),)
+        )
+
+    def stand_ins(self) -> list["StandIn"]:
+        change = self.stretch, self.bits, self.payload
+        return [StandIn(*change, d.seen, d.effort, self.scale, self.cosine) for d in self.details]
+
+
+@dataclass(frozen=True)
+class StandIn(StreamingPart):
+    """On the master, for a part that a relay has merged. Those of one batch share their payload."""
+
+    scale: float
+    cosine: float | None
 
 
 class Limit(enum.IntEnum):

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from voidps.errors import ProtocolError
 from voidps.replica.layout import Array, Arrays, Layout
 from voidps.replica.log.entries import Update
 from voidps.replica.log.ledger import Ledger, Member
@@ -76,6 +77,29 @@ class Work(Protocol):
 
     def restart(self) -> None:
         """Give up all progress that `shared` lacks: this call will leave `local` equal to it."""
+
+
+class Combined(NamedTuple):
+    update: Update
+    sources: Sequence[str]
+    """For each update that it stands for, in order. It is the earliest left of that source's."""
+
+
+class Combiner(Protocol):
+    """Merges updates on a relay. A source is a worker, or a relay behind this one."""
+
+    @property
+    def deadline(self) -> float | None:
+        """When `take` wants to be asked, should nothing else happen."""
+
+    def add(self, source: str, givers: Sequence[str], update: Update, now: float) -> bool:
+        """Take in a checked update, or another relay's. False has it passed on as it is."""
+
+    def take(self, shared: SharedModel, now: float, at_once: bool) -> Combined | None:
+        """What is to go up now. With `at_once`, something has to, if anything is held."""
+
+    def stop_awaiting(self, source: str) -> None:
+        """Nothing is held of this source, and for now nothing more is to be expected."""
 
 
 class Algorithm(ABC):
@@ -145,6 +169,19 @@ class Algorithm(ABC):
         It is called again after a lost link, and must then cut the parts in the same way.
         """
         return ()
+
+    # On a relay
+
+    def combiner(self) -> Combiner | None:
+        """Without one, a relay passes each update on as it is."""
+        return None
+
+    def split(self, merged: Update, count: int, layout: Layout) -> Sequence[Update]:
+        """For each of the `count` updates that a `Combiner` merged, one that `gather` will hold.
+
+        Together they must do what those would have done. Raises as `check` does.
+        """
+        raise ProtocolError("this job's updates cannot be merged")
 
     # On the master
 

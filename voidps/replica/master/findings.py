@@ -1,12 +1,12 @@
 """What the leader tells the user: where its copy came from, and how the job stands and ends."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from voidps.node import LinkedWorker, Tally, WorkerTally
+from voidps.replica.feeding.feeds import Feeds
 from voidps.replica.log.copy import ORIGIN, Copy, model_checksum
-from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.guard import RankHistory
 from voidps.replica.master.recovery import Recovery
 
@@ -50,10 +50,11 @@ class Findings:
         self,
         copy: Copy,
         feeds: Feeds,
+        lag_of: Callable[[str], int | None],
         workers: Mapping[str, LinkedWorker],
         guard_history: Mapping[int, RankHistory],
     ) -> Tally:
-        lags = {each.rank: feeds.lag(each.worker) for each in list(copy.ledger.members.values())}
+        lags = {each.rank: lag_of(each.worker) for each in list(copy.ledger.members.values())}
         steps = copy.ledger.steps_by_rank()
         held_back = {rank: past.updates_held_back for rank, past in list(guard_history.items())}
         details: dict[str, Any] = {"log_bytes": feeds.log.nbytes, "recovered": self._recovered}

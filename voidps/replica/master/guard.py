@@ -12,6 +12,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import median_low
 
 from voidps.replica.log.algorithm import UpdateSize
 from voidps.replica.log.entries import Entry, HeldBack
@@ -20,6 +21,8 @@ from voidps.replica.log.ledger import Ledger, Member
 logger = logging.getLogger("voidps")
 
 _WILD_RATIO = 20
+_PLAIN_RATIO = 8
+"""It leaves room for a relay whose limit is a little out of date."""
 _TAME_RATIO = 3
 _TAME_UPDATES = 10
 _LEAST_WITNESSES = 2
@@ -69,6 +72,15 @@ class Guard:
         self._lanes: dict[str, _Lane] = {}
         self._blocked: dict[str, _Lane] = {}
         self._began: float | None = None
+        self._usual_largest: float | None = None
+
+    @property
+    def plainly_in_line(self) -> float:
+        """A size up to which an update is in line whoever sends it. It is 0 until that is known."""
+        if self._usual_largest is None:
+            sizes = [past.largest.value for past in self._history.values() if past.largest]
+            self._usual_largest = median_low(sizes) if len(sizes) >= _LEAST_WITNESSES else 0.0
+        return _PLAIN_RATIO * self._usual_largest
 
     @property
     def deadline(self) -> float | None:
@@ -89,6 +101,7 @@ class Guard:
         self._blocked.pop(worker, None)
         for rank in self._history.keys() - {m.rank for m in self._ledger.members.values()}:
             del self._history[rank]
+            self._usual_largest = None
 
     def advance(self, now: float, *, is_last: bool = False) -> None:
         if self._began is None and self._ledger.is_started:
@@ -109,6 +122,9 @@ class Guard:
         """Whether the update counts, or None if it is too early to say."""
         if arrival.size is None or not arrival.size.value:
             return not member.is_held_back
+        has_clean_record = not member.is_held_back and not lane.times_held_back
+        if has_clean_record and arrival.size.value <= self.plainly_in_line:
+            return True
         ratios = self._ratios(member.rank, arrival.size, arrival.samples)
         ratio = ratios[(len(ratios) - 1) // 2] if ratios else None
         if member.is_held_back:
@@ -166,8 +182,8 @@ class Guard:
         past = self._history.setdefault(rank, RankHistory(samples_unseen=arrival.samples))
         past.samples = max(past.samples, arrival.samples)
         past.updates_held_back += not counts
-        if counts and arrival.size.value:
-            past.largest = max(past.largest or arrival.size, arrival.size)
+        if counts and arrival.size.value and (not past.largest or arrival.size > past.largest):
+            past.largest, self._usual_largest = arrival.size, None
 
 
 def _excess(own: int, other: int) -> float:

@@ -5,12 +5,12 @@ the job, and the ledger is derived from it: `_reconcile` logs an entry for each 
 """
 
 import logging
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from voidps.errors import HandshakeError, ProtocolError
-from voidps.node import LinkedWorker, Phase, Tally
+from voidps.node import LinkedWorker, Peer, Phase, Tally
+from voidps.replica.feeding.feeds import Feeds
 from voidps.replica.leases.lessor import Lessor
 from voidps.replica.leases.messages import LeaseWanted
 from voidps.replica.log import protocol
@@ -23,16 +23,17 @@ from voidps.replica.log.entries import (
     Finished,
     Leased,
     Started,
-    Submission,
     TermOpened,
 )
 from voidps.replica.log.observation import Observation
 from voidps.replica.log.protocol import Forwarded, Greeting, Outgoing
+from voidps.replica.log.relaying import Relayed
 from voidps.replica.master import forgetting
+from voidps.replica.master.branches import Branches
 from voidps.replica.master.donors import Donors
-from voidps.replica.master.feeds import Feeds
 from voidps.replica.master.findings import Findings
 from voidps.replica.master.guard import RankHistory
+from voidps.replica.master.intake import Intake
 from voidps.replica.master.journal import Logged
 from voidps.replica.master.recovery import Recovery
 from voidps.replica.master.sequencer import Sequencer
@@ -60,6 +61,8 @@ class LeaderSettings:
 class _Term:
     copy: Copy
     feeds: Feeds
+    branches: Branches
+    intake: Intake
     sequencer: Sequencer
     lessor: Lessor
 
@@ -84,6 +87,7 @@ class Leader:
         self.guard_history: dict[int, RankHistory] = {}
         self.recovery = Recovery(settings.was_checkpointed, self.out)
         self._workers: Mapping[str, LinkedWorker] = {}
+        self._relays: Mapping[str, tuple[Peer, Greeting]] = {}
         self._phase = phase
         self._algorithm = algorithm
         self._settings = settings
@@ -91,7 +95,6 @@ class Leader:
         self._queued_bytes = queued_bytes
         self._donors = Donors(self.out)
         self._turns = Turns(self.out)
-        self._buffered: deque[tuple[str, Submission]] = deque()
         self._findings = Findings()
 
     @property
@@ -106,19 +109,29 @@ class Leader:
         elif layout is not None and (difference := layout.difference(greeting.layout)):
             raise HandshakeError(difference)
 
-    def follow(self, workers: Mapping[str, LinkedWorker], phase: Phase) -> None:
-        """Take in the node's membership: the linked workers and observers that keep a copy."""
+    def follow(
+        self,
+        workers: Mapping[str, LinkedWorker],
+        relays: Mapping[str, tuple[Peer, Greeting]],
+        phase: Phase,
+    ) -> None:
+        """Take in the node's membership: the linked nodes that keep a copy."""
         for name in self._workers.keys() - workers.keys():
             self._turns.forget(name)
-            self._buffered = deque(item for item in self._buffered if item[0] != name)
-            if self.term is not None:
-                self.term.feeds.remove(name)
-        self._workers, self._phase = workers, phase
+        self._workers, self._relays, self._phase = workers, relays, phase
         self.recovery.follow(workers)
         if self.term is not None:
             self._reconcile(self.term)
 
     def receive(self, name: str, message: VoidMessage, now: float) -> None:
+        if self.term is not None and name in self._relays:
+            self._receive_from_relay(self.term, name, message)
+        else:
+            self._receive_from_worker(name, message, now)
+        if not self.bypass:
+            self.apply_buffered(now)
+
+    def _receive_from_worker(self, name: str, message: VoidMessage, now: float) -> None:
         worker, term = self._workers.get(name), self.term
         if worker is None:
             raise ProtocolError(f"a {type(message).__name__} came from a node without a model")
@@ -128,19 +141,15 @@ class Leader:
             self.recovery.receive(name, message)
             return
         match message:
-            case protocol.Ack(folded):
-                term.feeds.acknowledge(name, folded)
-            case protocol.PartWanted() | protocol.Taken():
-                term.feeds.serve(name, message)
+            case protocol.Ack() | protocol.PartWanted() | protocol.Taken():
+                term.feeds.receive(name, message)
             case protocol.SnapshotOffer() | protocol.Part():
                 pass  # of a fetch that the job's end overtook
             case _ if not worker.peer.trains:
                 raise ProtocolError(f"an observer may not send {type(message).__name__}")
             case protocol.Submit(folded, submission):
                 term.feeds.acknowledge(name, folded)
-                self._buffered.append((name, submission))
-                if not self.bypass:
-                    self.apply_buffered(now)
+                term.intake.add(name, submission)
             case protocol.ReceiptsWanted(is_leaving):
                 term.sequencer.give_receipts(name, is_leaving=is_leaving)
             case LeaseWanted():
@@ -163,9 +172,20 @@ class Leader:
             case _:
                 raise ProtocolError(f"the master takes no {type(message).__name__}")
 
+    def _receive_from_relay(self, term: _Term, name: str, message: VoidMessage) -> None:
+        match message:
+            case protocol.Ack() | protocol.PartWanted() | protocol.Taken():
+                term.feeds.receive(name, message)
+            case Relayed(folded, folded_by_all, load):
+                term.feeds.acknowledge(name, folded, folded_by_all)
+                if load is not None:
+                    term.intake.add(name, load)
+            case _:
+                raise ProtocolError(f"a relay may not send {type(message).__name__}")
+
     def apply_buffered(self, now: float) -> None:
-        while self._buffered and self.term is not None:
-            self.term.sequencer.submit(*self._buffered.popleft(), now)
+        if self.term is not None:
+            self.term.intake.apply(now)
 
     def close(self, now: float) -> None:
         if self.term is None and self.recovery.checkpoint is not None:
@@ -191,9 +211,10 @@ class Leader:
             self.apply_buffered(now)
         term.sequencer.guard.advance(now)
         term.sequencer.publish(now)
-        term.lessor.advance(lambda name: bool(self._buffered) or term.sequencer.holds(name), now)
+        term.branches.announce(term.sequencer.merge_limit)
+        term.lessor.advance(lambda name: bool(term.intake) or term.sequencer.holds(name), now)
         for name, verdict in term.feeds.pump(now).items():
-            logger.warning("the link to %s cannot keep up: %s", self._workers[name].peer, verdict)
+            logger.warning("the link to %s cannot keep up: %s", term.branches.peer(name), verdict)
         self._algorithm.limit_rate(term.feeds.rate_for_joiners, term.feeds.rate_for_slow_links)
         deadlines = [term.sequencer.guard.deadline, term.feeds.deadline, term.lessor.deadline]
         if not term.sequencer.is_closed:
@@ -208,7 +229,9 @@ class Leader:
     def tally(self) -> Tally:
         if (term := self.term) is None:
             return Tally()
-        return self._findings.tally(term.copy, term.feeds, self._workers, self.guard_history)
+        return self._findings.tally(
+            term.copy, term.feeds, term.branches.lag, self._workers, self.guard_history
+        )
 
     def _open_term(self, copy: Copy) -> None:
         settings = self._settings
@@ -234,7 +257,8 @@ class Leader:
 
         history = self.guard_history if settings.is_guarded else None
         sequencer = Sequencer(copy, self._algorithm, on_logged, self.out, history)
-        self.term = _Term(copy, feeds, sequencer, self._new_lessor(copy, sequencer))
+        branches, lessor = Branches(feeds, self.out), self._new_lessor(copy, sequencer)
+        self.term = _Term(copy, feeds, branches, Intake(sequencer, branches), sequencer, lessor)
         self.recovery = Recovery(True, [])  # let go of the checkpoint
         self._observation.loaded()
         self.term.sequencer.log(TermOpened(counter, settings.node))
@@ -250,12 +274,17 @@ class Leader:
 
     def _reconcile(self, term: _Term) -> None:
         ledger, log = term.copy.ledger, term.sequencer.log
+        term.branches.keep_only(self._workers.keys() | self._relays.keys())
+        term.intake.keep_only(term.branches)
         for member in ledger.live:
             if member.worker not in self._workers:
                 log(Departed(member.worker))
+        for name, (relay, greeting) in self._relays.items():
+            if name not in term.branches:
+                term.branches.add_relay(relay, greeting)
         for name, worker in self._workers.items():
-            if name not in term.feeds:
-                term.feeds.add(name, worker.greeting.position, trains=worker.peer.trains)
+            if name not in term.branches:
+                term.branches.add(worker.peer, worker.greeting, trains=worker.peer.trains)
                 if worker.peer.rank is not None:
                     log(forgetting.joining(ledger, name, worker.peer.rank, worker.greeting))
                     self.out.append(([name], term.sequencer.standing(worker.peer.rank)))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from voidps.errors import HandshakeError
-from voidps.node import DriverContext, JobEvent, Peer, Tally, json_form
+from voidps.node import DriverContext, JobEvent, NodeRole, Peer, Tally, json_form
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import TermOpened
@@ -47,7 +47,6 @@ class LogMaster(LogRole):
             self.leader.recovery.replay = replay
         self._journal = journal
         self._goes_on_from_journal = False
-        self._timer: float | None = None
         self._saves = WorkerSaves(context)
         self._is_interrupted = False
         """Then nothing more is logged, so no worker gets ahead of the last checkpoint."""
@@ -71,7 +70,7 @@ class LogMaster(LogRole):
             await self._handle(self.leader.receive, peer.id, message, self.context.now())
 
     async def on_timer(self) -> None:
-        self._set_timer(None)
+        self.set_timer(None)
         await self._handle(lambda: None)
 
     async def on_job_event(self, event: JobEvent) -> None:
@@ -124,7 +123,13 @@ class LogMaster(LogRole):
 
     async def _follow_membership(self) -> None:
         workers = {worker.peer.id: worker for worker in self.context.workers if worker.greeting}
-        await self._handle(self.leader.follow, workers, self.context.phase)
+        relays = {
+            peer.id: (peer, greeting)
+            for peer in self.context.peers
+            if peer.role is NodeRole.RELAY
+            and isinstance(greeting := self.context.greeting_of(peer), Greeting)
+        }
+        await self._handle(self.leader.follow, workers, relays, self.context.phase)
 
     async def _handle(self, event: Callable[..., None], *args: Any) -> None:
         if self._is_interrupted:
@@ -142,7 +147,9 @@ class LogMaster(LogRole):
         try:
             await self.run(work)
         finally:
-            self._set_timer(leader.deadline)
+            self.set_timer(leader.deadline)
+            while leader.term and leader.term.intake.to_hang_up:
+                self.context.hang_up(leader.term.intake.to_hang_up.pop(), "parts came too late")
             if leader.copy is not None and not had_copy:
                 if not self._goes_on_from_journal:
                     self.context.request_checkpoint()
@@ -161,8 +168,3 @@ class LogMaster(LogRole):
                 model_bytes = term.copy.shared.layout.nbytes
                 self._goes_on_from_journal = self._journal.open_term(logged[0], model_bytes)
             self._journal.write(logged)
-
-    def _set_timer(self, when: float | None) -> None:
-        if when != self._timer:
-            self._timer = when
-            self.context.call_at(when)

@@ -5,12 +5,12 @@ the driver's holdings, have from that worker is a repeat. Holdings are not in th
 keep them, and a new master is sent them again.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from voidps.errors import NonFiniteUpdateError, ProtocolError
-from voidps.replica import dense
+from voidps.errors import ProtocolError
 from voidps.replica.layout import Arrays
 from voidps.replica.log.algorithm import Algorithm, UpdateSize, Verdict
 from voidps.replica.log.copy import Copy
@@ -25,6 +25,8 @@ from voidps.replica.log.entries import (
 )
 from voidps.replica.log.ledger import Member
 from voidps.replica.log.protocol import Dropped, HandIn, Held, Outgoing, Standing
+from voidps.replica.log.relaying import Merged
+from voidps.replica.log.soundness import check_contents, check_counts
 from voidps.replica.master.guard import Arrival, Guard, RankHistory
 from voidps.replica.model import buffers
 
@@ -74,17 +76,37 @@ class Sequencer:
         if self.is_closed or self.is_repeat(worker, progress.sequence):
             return
         try:
-            if progress.worker != worker:
-                raise ProtocolError("a submission bears another worker's name")
-            if not all(0 <= n < 2**63 for n in vars(progress).values() if isinstance(n, int)):
-                raise ProtocolError("a submission's counts are out of range")
+            check_counts(worker, progress)
             self._check(submission.update, submission.buffers)
         except ProtocolError as error:
             self._out.append(([worker], Dropped(progress.sequence, str(error))))
             raise
-        take = partial(self._take_submission, submission)
-        size = self._size_of(worker, submission.update)
-        self.guard.add(worker, Arrival(size, progress.samples, take), now)
+        self._show_to_guard(submission, self._size_of(worker, submission.update), now)
+
+    def submit_merged(self, merged: Merged, now: float) -> None:
+        """From here on each worker's share goes its own way. If this raises, none has."""
+        if self.is_closed:
+            return
+        shares, layout = merged.shares, self._copy.shared.layout
+        updates = self._algorithm.split(merged.update, len(shares), layout)
+        self._check(None, merged.buffers)
+        for progress in (share.progress for share in shares):
+            check_counts(progress.worker, progress)
+            if self.is_repeat(progress.worker, progress.sequence):
+                raise ProtocolError("one of them had arrived already")
+        for share, update in zip(shares, updates, strict=True):
+            submission = Submission(
+                share.progress, update, merged.buffers if share.has_buffers else {}
+            )
+            self._show_to_guard(submission, share.update_size if self._is_guarded else None, now)
+
+    @property
+    def merge_limit(self) -> float:
+        return self.guard.plainly_in_line if self._is_guarded else math.inf
+
+    def _show_to_guard(self, submission: Submission, size: UpdateSize | None, now: float) -> None:
+        progress, take = submission.progress, partial(self._take_submission, submission)
+        self.guard.add(progress.worker, Arrival(size, progress.samples, take), now)
 
     def _take_submission(self, submission: Submission, counts: bool, now: float) -> None:
         progress, worker = submission.progress, submission.progress.worker
@@ -92,11 +114,10 @@ class Sequencer:
             return
         if not counts:
             self._discard(progress)
-        if not counts and worker not in self._held:
-            # Its worker sees that nothing stands for it, and takes it out of its own weights.
-            self.log(Publication(self._copy.ledger.pack([progress]), None, {}))
-            return
-        if not counts:
+            if worker not in self._held:
+                # Its worker sees that nothing stands for it, and takes it out of its own weights.
+                self.log(Publication(self._copy.ledger.pack([progress]), None, {}))
+                return
             submission = Submission(progress)
         # A later number in the ledger would pass off what is still held as applied.
         verdict = Verdict.HOLD if worker in self._held else Verdict.LOG
@@ -223,11 +244,4 @@ class Sequencer:
         return self._algorithm.gather(update, copy.ledger.members[worker], copy.shared, now)
 
     def _check(self, update: Update | None, values: Arrays) -> None:
-        shared = self._copy.shared
-        if update is not None:
-            self._algorithm.check(update, shared.layout)
-        dense.check_fit(values, shared.layout.buffers)
-        try:
-            buffers.require_finite(values, shared)
-        except NonFiniteUpdateError:
-            raise ProtocolError("an update's buffers hold NaN or infinity") from None
+        check_contents(self._algorithm, update, values, self._copy.shared)

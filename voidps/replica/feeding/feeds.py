@@ -1,4 +1,4 @@
-"""The master's log on its way to each reader.
+"""The log on its way from the master, or from a relay, to each reader.
 
 - A reader is sent entries while less than the budget is unacknowledged and its link has room.
 - One that has no copy on this log, or for which the entries would cost more than the model, is
@@ -13,12 +13,16 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 
+from voidps.errors import ProtocolError
 from voidps.replica import dense
+from voidps.replica.feeding.feed import Feed, Snapshot
+from voidps.replica.feeding.flow import LEAST_WINDOW_BYTES, Flow
 from voidps.replica.layout import Array
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Entry, Submission
+from voidps.replica.log.entries import Entry, Submission, TermOpened
 from voidps.replica.log.protocol import (
     ENTRY_OVERHEAD,
+    Ack,
     Append,
     Continue,
     Echo,
@@ -32,8 +36,6 @@ from voidps.replica.log.protocol import (
 )
 from voidps.replica.log.tail import IndexedTail
 from voidps.replica.log.transfer import cut_part, forms_of
-from voidps.replica.master.feed import Feed, Snapshot
-from voidps.replica.master.flow import LEAST_WINDOW_BYTES, Flow
 
 _MOST_SECONDS_BETWEEN_STATE_PARTS = 2.0
 _POLL_SECONDS = 0.005, 0.25
@@ -59,8 +61,10 @@ class Feeds:
         """The bytes a second of log beside which those who fetch the model soon have it."""
         self.rate_for_slow_links = math.inf
         """Those with which every worker keeps up, leaving aside the ones found to be too slow."""
+        self.committed_above: int | None = None
+        """On a relay: what the master says that every live worker has folded."""
         self._copy = copy
-        self._last_term_ended = copy.position
+        self._last_term_ended = self._end = copy.position
         self._snapshot_bytes = sum(array.nbytes for array in copy.arrays().values())
         self._budget = budget
         self._patience = patience
@@ -74,6 +78,19 @@ class Feeds:
 
     def __contains__(self, reader: str) -> bool:
         return reader in self._readers
+
+    @property
+    def folded_by_all(self) -> int:
+        folded = (reader.folded_by_all for reader in self._readers.values() if reader.trains)
+        return min(folded, default=self.log.last_index)
+
+    def start_over(self, copy: Copy) -> None:
+        """A relay has taken a snapshot, so its readers need one too."""
+        self.log = IndexedTail(self._budget, copy.position.index)
+        self._copy, self._interrupted, self._offer = copy, {}, None
+        self._last_term_ended = self._end = copy.position
+        for reader in self._readers.values():
+            reader.last_sent = None
 
     def add(self, name: str, position: Position | None, *, trains: bool) -> None:
         reader = self._readers[name] = Feed(trains, Flow(self._budget, self._patience))
@@ -93,6 +110,10 @@ class Feeds:
         self.log.remove_consumer(name)
 
     def append(self, entry: Entry) -> None:
+        """The copy has just folded it."""
+        if isinstance(entry, TermOpened):
+            self._last_term_ended = self._end
+        self._end = self._copy.position
         self.log.append(entry, size := entry_size(entry))
         for name, reader in self._readers.items():
             if reader.flow.is_behind and name != _author(entry):
@@ -100,8 +121,11 @@ class Feeds:
         # At once, or the next entry could push this one out before anybody has been sent it.
         self._send_entries()
 
-    def acknowledge(self, name: str, folded: int) -> None:
-        self._readers[name].acknowledge(min(folded, self.log.last_index))
+    def acknowledge(self, name: str, folded: int, folded_behind: int | None = None) -> None:
+        reader = self._reader_named(name)
+        reader.acknowledge(min(folded, self.log.last_index))
+        if folded_behind is not None:
+            reader.folded_behind = min(folded_behind, reader.folded)
 
     def lag(self, name: str) -> int | None:
         reader = self._readers.get(name)
@@ -117,8 +141,14 @@ class Feeds:
         full = [r for name, r in workers.items() if self._queued(name) > self._budget]
         return 2 * len(full) > len(workers) or any(not reader.flow.is_slow for reader in full)
 
-    def serve(self, name: str, request: PartWanted | Taken) -> None:
-        reader = self._readers[name]
+    def receive(self, name: str, message: Ack | PartWanted | Taken) -> None:
+        if isinstance(message, Ack):
+            self.acknowledge(name, message.folded)
+        else:
+            self._serve(name, message)
+
+    def _serve(self, name: str, request: PartWanted | Taken) -> None:
+        reader = self._reader_named(name)
         snapshot = reader.snapshot
         if snapshot is None or snapshot.offer.number != request.number:
             return
@@ -246,13 +276,18 @@ class Feeds:
         self.log.trim()
         if not recipients:
             return
-        committed = min((r.folded for r in self._readers.values() if r.trains), default=0)
+        committed = self.folded_by_all if self.committed_above is None else self.committed_above
         for index, (entry, names) in sorted(recipients.items()):
             if isinstance(entry, Submission) and (author := entry.progress.worker) in names:
                 names.remove(author)
                 self._out.append(([author], Echo(index, committed, entry.progress.sequence)))
             if names:
                 self._out.append((names, Append(index, committed, entry)))
+
+    def _reader_named(self, name: str) -> Feed:
+        if name not in self._readers:
+            raise ProtocolError("a node that is fed by its relay has answered the master")
+        return self._readers[name]
 
     def _has_room(self, name: str, reader: Feed) -> bool:
         return reader.unfolded_bytes < self._budget and self._queued(name) < reader.flow.window

@@ -1,4 +1,4 @@
-"""How fast one reader's link takes what the master gives it, and whether that is fast enough.
+"""How fast one reader's link takes what it is given, and whether that is fast enough.
 
 What is queued on a link cannot be taken back, and all else waits behind it. So a link is given only
 what it has lately carried in a few seconds, and the rest stays in the log.

@@ -4,9 +4,9 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
+from voidps.replica.feeding.flow import Flow
 from voidps.replica.layout import Arrays
 from voidps.replica.log.protocol import SnapshotOffer
-from voidps.replica.master.flow import Flow
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Feed:
     trains: bool
     flow: Flow
     folded: int = 0
+    folded_behind: int | None = None
+    """If it is a relay: how far all of its workers have folded, as it last said."""
     last_sent: int | None = None
     """The index of the last entry that it was sent, while it is on the log."""
     snapshot: Snapshot | None = None
@@ -41,6 +43,10 @@ class Feed:
     def needs_snapshot(self) -> bool:
         """An offer voids the snapshot before it, so the reader must have adopted that first."""
         return self.last_sent is None and self.snapshot is None and self.folded >= self.taken_index
+
+    @property
+    def folded_by_all(self) -> int:
+        return self.folded if self.folded_behind is None else self.folded_behind
 
     def sent(self, index: int, size: int) -> None:
         self.last_sent = index

@@ -1,0 +1,1 @@
+"""Feeding the log to readers, which the master and relays both do. It builds on `log/`."""

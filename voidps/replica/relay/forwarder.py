@@ -1,0 +1,95 @@
+"""Submissions on their way up. Those of one source keep their order.
+
+A submission is merged only if the master is sure to take it as it is. Whatever the master might
+refuse, have already, or want to judge goes up singly.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+from voidps.errors import ProtocolError
+from voidps.replica.log.algorithm import Algorithm, Combiner
+from voidps.replica.log.copy import Copy
+from voidps.replica.log.entries import Submission
+from voidps.replica.log.relaying import FeedWanted, Hurry, Load, Merged, Share, Single
+from voidps.replica.log.soundness import check_contents, check_counts
+from voidps.replica.model.buffers import BufferMean
+
+
+class Forwarder:
+    """It lasts as long as one link up, since workers send again whatever it holds."""
+
+    def __init__(self, algorithm: Algorithm, send: Callable[[Load], None]) -> None:
+        self.merge_limit = 0.0
+        self._algorithm, self._send = algorithm, send
+        self._combiner: Combiner | None = algorithm.combiner()
+        self._waiting: dict[str, deque[Merged]] = {}
+
+    @property
+    def deadline(self) -> float | None:
+        return self._combiner.deadline if self._combiner else None
+
+    def submit(self, worker: FeedWanted, submission: Submission, copy: Copy, now: float) -> None:
+        single = Single(worker.ticket, submission)
+        is_new = submission.progress.sequence > worker.resends_up_to
+        merged = self._as_merged(worker.reader, single, copy) if is_new else None
+        if merged is None or not self._combine(worker.reader, merged, copy, now):
+            self._pass_on(worker.reader, single, copy, now)
+
+    def relay(self, source: str, load: Load, copy: Copy, now: float) -> None:
+        """What a relay behind this one has sent."""
+        if isinstance(load, Merged):
+            self._algorithm.split(load.update, len(load.shares), copy.shared.layout)
+        if not isinstance(load, Merged) or not self._combine(source, load, copy, now):
+            self._pass_on(source, load, copy, now)
+
+    def forget(self, source: str, copy: Copy, now: float) -> None:
+        if self._combiner is not None:
+            self._pass_on(source, Hurry(), copy, now)
+
+    def advance(self, copy: Copy, now: float) -> None:
+        while self._send_combined(copy, now, at_once=False):
+            pass
+
+    def _as_merged(self, worker: str, single: Single, copy: Copy) -> Merged | None:
+        progress, update = single.submission.progress, single.submission.update
+        member, values = copy.ledger.members.get(worker), single.submission.buffers
+        if self._combiner is None or update is None or member is None or member.is_held_back:
+            return None
+        try:
+            check_counts(worker, progress)
+            check_contents(self._algorithm, update, values, copy.shared)
+        except ProtocolError:
+            return None
+        size = self._algorithm.size_of(update, copy.shared.layout, progress.steps)
+        if size is not None and not size.value <= self.merge_limit:
+            return None
+        value, steps = size or (None, 0)
+        return Merged((Share(single.ticket, progress, value, steps, bool(values)),), update, values)
+
+    def _combine(self, source: str, merged: Merged, copy: Copy, now: float) -> bool:
+        givers = [share.progress.worker for share in merged.shares]
+        if not self._combiner or not self._combiner.add(source, givers, merged.update, now):
+            return False
+        self._waiting.setdefault(source, deque()).append(merged)
+        return True
+
+    def _pass_on(self, source: str, load: Load, copy: Copy, now: float) -> None:
+        while self._waiting.get(source):
+            self._send_combined(copy, now, at_once=True)
+        if self._combiner is not None:
+            self._combiner.stop_awaiting(source)
+        self._waiting.pop(source, None)
+        self._send(load)
+
+    def _send_combined(self, copy: Copy, now: float, *, at_once: bool) -> bool:
+        if not self._combiner or not (combined := self._combiner.take(copy.shared, now, at_once)):
+            return False
+        update, sources = combined
+        loads, buffers = [self._waiting[source].popleft() for source in sources], BufferMean()
+        for load in loads:
+            for _ in (share for share in load.shares if share.has_buffers):
+                buffers.add(copy.shared.layout, load.buffers)
+        shares = tuple(share for load in loads for share in load.shares)
+        self._send(Merged(shares, update, buffers.means))
+        return True

@@ -1,0 +1,115 @@
+"""A relay's arithmetic: the parts of its workers, as one.
+
+As on the master, the mean of the parts, weighted by credit, is added to what is `owed`, and what
+the quantiser misses stays owed. A worker that finishes takes its share of that up with its rest.
+"""
+
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+from voidps import NonFiniteUpdateError
+from voidps.compression import BlockQuantiser
+from voidps.replica import Arrays, Combined, SharedModel, Update
+from voidps.streaming import credits
+from voidps.streaming.agreement import Probe
+from voidps.streaming.batches import Batches
+from voidps.streaming.fragments import Fragments, Stretch
+from voidps.streaming.messages import EXACT, MergedParts, Plan, StreamingPart, StreamingRest
+
+
+class _Waiting(NamedTuple):
+    givers: Sequence[str]
+    parts: MergedParts
+
+
+class PartCombiner:
+    def __init__(
+        self,
+        fragments: Callable[[], Fragments],
+        plan_of: Callable[[SharedModel], Plan],
+        codec: BlockQuantiser,
+    ) -> None:
+        """The fragments are known once the first part has been checked."""
+        self._fragments, self._plan_of, self._codec = fragments, plan_of, codec
+        self._batches = Batches[_Waiting]()
+        self._owed: Arrays = {}
+        self._credits: Counter[str] = Counter()
+        self._rests: deque[tuple[str, str, StreamingRest]] = deque()
+
+    @property
+    def deadline(self) -> float | None:
+        return self._batches.deadline
+
+    def add(self, source: str, givers: Sequence[str], update: Update, now: float) -> bool:
+        if isinstance(update, StreamingRest):
+            if is_owed_something := givers[0] in self._credits and self._codec.bits != EXACT:
+                self._rests.append((source, givers[0], update))
+            return is_owed_something
+        if isinstance(update, StreamingPart):
+            if self._codec.is_zero(update.payload, self._fragments().spans(update.stretch)):
+                return False  # its worker has earned no credit, which the master has to see
+            update = MergedParts.of(update)
+        assert isinstance(update, MergedParts)
+        for giver, details in zip(givers, update.details, strict=True):
+            self._credits[giver] += credits.earned_by(details.effort)
+        self._batches.add(source, update.stretch, _Waiting(givers, update), now)
+        return True
+
+    def stop_awaiting(self, source: str) -> None:
+        self._batches.stop_awaiting(source)
+
+    def take(self, shared: SharedModel, now: float, at_once: bool) -> Combined | None:
+        if self._rests and not self._batches.holds(self._rests[0][0]):
+            source, worker, rest = self._rests.popleft()
+            if source == worker:
+                self._batches.stop_awaiting(source)
+            return Combined(self._with_what_is_owed(worker, rest), [source])
+        batch = self._batches.take(self._plan_of(shared), now, at_once or bool(self._rests))
+        if batch is None:
+            return None
+        stretch, taken = batch
+        return Combined(self._merge(stretch, [each for _, each in taken]), [s for s, _ in taken])
+
+    def _merge(self, usual: Stretch, batch: list[_Waiting]) -> MergedParts:
+        fragments, codec, total = self._fragments(), self._codec, self._credits.total()
+        for each in batch:
+            fragments.make_arrays(self._owed, fragments.spans(each.parts.stretch))
+        # An exact job owes nothing from batch to batch, so a relay's death loses nothing.
+        covered = [each.parts.stretch for each in batch] if codec.bits == EXACT else []
+        stretch = fragments.covering(usual, covered, self._owed)
+        spans = fragments.spans(stretch)
+        probe, credit = Probe(self._owed, spans), 0
+        for givers, parts in batch:
+            credit += (weight := sum(self._credits[giver] for giver in givers))
+            factor = parts.scale * weight / total
+            codec.add(parts.payload, self._owed, fragments.spans(parts.stretch), factor)
+            probe.read()
+        try:
+            payload = codec.encode(self._owed, None, spans)
+        except NonFiniteUpdateError:  # the master would leave it out too
+            self._owed = {}
+            payload = codec.encode(fragments.make_arrays(self._owed, spans), None, spans)
+        codec.add(payload, self._owed, spans, -1)
+        self._credits = credits.after_a_round(self._credits)
+        below = [each.parts.cosine for each in batch if each.parts.cosine is not None]
+        cosine = fmean(below) if below else probe.mean_cosine()
+        details = tuple(details for each in batch for details in each.parts.details)
+        return MergedParts(stretch, codec.bits, payload, total / (credit or total), cosine, details)
+
+    def _with_what_is_owed(self, worker: str, rest: StreamingRest) -> StreamingRest:
+        """`owed` is a mean, so it stays as it is for the others."""
+        fragments, codec = self._fragments(), BlockQuantiser(rest.bits)
+        whole = {name: array.copy() for name, array in self._owed.items()}
+        spans = fragments.spans(rest.stretch)
+        codec.add(rest.payload, fragments.make_arrays(whole, spans), spans)
+        self._credits.pop(worker, None)
+        self._owed = self._owed if self._credits else {}
+        stretch = fragments.covering(rest.stretch, [], whole)
+        try:
+            payload = codec.encode(whole, None, fragments.spans(stretch))
+        except NonFiniteUpdateError:
+            return rest
+        return replace(rest, stretch=stretch, payload=payload)
