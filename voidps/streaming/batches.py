@@ -1,7 +1,7 @@
 """When a relay sends, and which parts. Parts and the time go in; a deadline comes out.
 
 - A batch needs new parts from half of the relay's sources. It then gives the others half an
-  interval, unless they have missed the last two batches.
+  interval, unless they have missed the last two batches. A relay outwaits those behind it.
 - A part for slots that have gone up already joins the next batch, so it costs the uplink nothing.
 - No part waits for much longer than batches usually take, since a round may be waiting for it.
 """
@@ -32,19 +32,26 @@ class _Source(Generic[_Part]):
 class Batches(Generic[_Part]):
     def __init__(self) -> None:
         self.deadline: float | None = None
+        self.levels = 1
+        """Of relays, from this one down."""
         self._sources: dict[str, _Source[_Part]] = {}
         self._reached = -math.inf
         self._quorum_at: float | None = None
         self._sent_at: float | None = None
         self._usual_seconds = 0.0
 
-    def add(self, source: str, stretch: Stretch, part: _Part, now: float) -> None:
-        self._sources.setdefault(source, _Source()).waiting.append((stretch, now, part))
+    def expect(self, source: str) -> None:
+        self._sources.setdefault(source, _Source())
+
+    def add(self, source: str, stretch: Stretch, levels: int, part: _Part, now: float) -> None:
+        self.expect(source)
+        self._sources[source].waiting.append((stretch, now, part))
+        self.levels = max(self.levels, levels + 1)
 
     def holds(self, source: str) -> bool:
         return source in self._sources and bool(self._sources[source].waiting)
 
-    def stop_awaiting(self, source: str) -> None:
+    def forget(self, source: str) -> None:
         self._sources.pop(source, None)
 
     def take(
@@ -77,7 +84,7 @@ class Batches(Generic[_Part]):
         if not arrivals:
             return None
         steps = max(_GRACE_STEPS, _GRACE_INTERVALS * plan.interval)
-        grace = max(steps * plan.step_seconds, _LEAST_GRACE_SECONDS)
+        grace = self.levels * max(steps * plan.step_seconds, _LEAST_GRACE_SECONDS)
         awaited = [name for name, each in self._sources.items() if each.misses < _MISSES_FORGIVEN]
         if offers and all(name in offers for name in awaited):
             return now

@@ -55,17 +55,20 @@ class PartCombiner:
         assert isinstance(update, MergedParts)
         for giver, details in zip(givers, update.details, strict=True):
             self._credits[giver] += credits.earned_by(details.effort)
-        self._batches.add(source, update.stretch, _Waiting(givers, update), now)
+        self._batches.add(source, update.stretch, update.levels, _Waiting(givers, update), now)
         return True
 
-    def stop_awaiting(self, source: str) -> None:
-        self._batches.stop_awaiting(source)
+    def expect(self, source: str) -> None:
+        self._batches.expect(source)
+
+    def forget(self, source: str) -> None:
+        self._batches.forget(source)
 
     def take(self, shared: SharedModel, now: float, at_once: bool) -> Combined | None:
         if self._rests and not self._batches.holds(self._rests[0][0]):
             source, worker, rest = self._rests.popleft()
             if source == worker:
-                self._batches.stop_awaiting(source)
+                self.forget(source)
             return Combined(self._with_what_is_owed(worker, rest), [source])
         batch = self._batches.take(self._plan_of(shared), now, at_once or bool(self._rests))
         if batch is None:
@@ -97,7 +100,8 @@ class PartCombiner:
         below = [each.parts.cosine for each in batch if each.parts.cosine is not None]
         cosine = fmean(below) if below else probe.mean_cosine()
         details = tuple(details for each in batch for details in each.parts.details)
-        return MergedParts(stretch, codec.bits, payload, total / (credit or total), cosine, details)
+        scale, levels = total / (credit or total), self._batches.levels
+        return MergedParts(stretch, codec.bits, payload, scale, cosine, levels, details)
 
     def _with_what_is_owed(self, worker: str, rest: StreamingRest) -> StreamingRest:
         """`owed` is a mean, so it stays as it is for the others."""

@@ -62,12 +62,20 @@ class MergedParts(QuantisedChange):
     """The payload times this is the parts' mean, weighted by credit."""
     cosine: float | None
     """How alike the parts were, which the master can no longer see."""
+    levels: int
+    """How many relays, one above the other, may each have waited for a straggler."""
     details: tuple[PartDetails, ...]
 
     @classmethod
     def of(cls, part: StreamingPart) -> "MergedParts":
         return cls(
-            part.stretch, part.bits, part.payload, 1, None, (PartDetails(part.seen, part.effort),)
+            part.stretch,
+            part.bits,
+            part.payload,
+            1,
+            None,
+            0,
+            (PartDetails(part.seen, part.effort),),
         )
 
     def stand_ins(self) -> list["StandIn"]:

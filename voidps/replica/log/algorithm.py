@@ -98,8 +98,11 @@ class Combiner(Protocol):
     def take(self, shared: SharedModel, now: float, at_once: bool) -> Combined | None:
         """What is to go up now. With `at_once`, something has to, if anything is held."""
 
-    def stop_awaiting(self, source: str) -> None:
-        """Nothing is held of this source, and for now nothing more is to be expected."""
+    def expect(self, source: str) -> None:
+        """The source trains, or has workers that do."""
+
+    def forget(self, source: str) -> None:
+        """Nothing is held of this source, and it has finished or gone."""
 
 
 class Algorithm(ABC):

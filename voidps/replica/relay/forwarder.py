@@ -29,12 +29,18 @@ class Forwarder:
     def deadline(self) -> float | None:
         return self._combiner.deadline if self._combiner else None
 
+    def expect(self, source: str) -> None:
+        if self._combiner is not None:
+            self._combiner.expect(source)
+
     def submit(self, worker: FeedWanted, submission: Submission, copy: Copy, now: float) -> None:
         single = Single(worker.ticket, submission)
         is_new = submission.progress.sequence > worker.resends_up_to
         merged = self._as_merged(worker.reader, single, copy) if is_new else None
         if merged is None or not self._combine(worker.reader, merged, copy, now):
             self._pass_on(worker.reader, single, copy, now)
+            if self._combiner and submission.update and submission.update.is_complete:
+                self._combiner.forget(worker.reader)
 
     def relay(self, source: str, load: Load, copy: Copy, now: float) -> None:
         """What a relay behind this one has sent."""
@@ -46,6 +52,7 @@ class Forwarder:
     def forget(self, source: str, copy: Copy, now: float) -> None:
         if self._combiner is not None:
             self._pass_on(source, Hurry(), copy, now)
+            self._combiner.forget(source)
 
     def advance(self, copy: Copy, now: float) -> None:
         while self._send_combined(copy, now, at_once=False):
@@ -77,8 +84,6 @@ class Forwarder:
     def _pass_on(self, source: str, load: Load, copy: Copy, now: float) -> None:
         while self._waiting.get(source):
             self._send_combined(copy, now, at_once=True)
-        if self._combiner is not None:
-            self._combiner.stop_awaiting(source)
         self._waiting.pop(source, None)
         self._send(load)
 

@@ -44,6 +44,8 @@ class Relay(CopyOwner):
         match message:
             case FeedWanted(reader):
                 self._readers[reader] = self._unfed[reader] = message
+                if message.trains:
+                    self._forwarder.expect(reader)
             case MergeLimit(size):
                 self._forwarder.merge_limit = size
             case _:
