@@ -200,6 +200,8 @@ class VoidParameterServer:
     async def _wait_for_scripts(self) -> tuple[str, ...]:
         """For the launchers. A job with shards has one run, as they end with it."""
         role, summary = self._role, self.summary
+        if isinstance(role, RelayRole):
+            await role.wait_for_scripts()
         may_go_on = summary and summary.outcome is Outcome.FINISHED and not self.config.shards
         return await role.wait_for_scripts() if isinstance(role, MasterRole) and may_go_on else ()
 
