@@ -15,24 +15,14 @@ import pytest
 from gensim.models.callbacks import CallbackAny2Vec
 from gensim.utils import RULE_DEFAULT, RULE_DISCARD, RULE_KEEP
 
-from tests.word2vec.jobs import share_with_a_neighbour_on_topic, topical_text
+from tests.word2vec.models import ODD, SENTENCES, SMALL, on_topic, small
 from voidps import ConfigurationError
 from voidps.word2vec import Word2Vec
-
-SENTENCES = [line.split() for line in topical_text().splitlines()]
-SMALL = {"vector_size": 13, "sample": 0, "workers": 1, "epochs": 2}
-
-
-def small(sentences=SENTENCES, **keywords):
-    return Word2Vec(sentences, **SMALL | keywords)
+from voidps.word2vec.text import schedule, spool
 
 
 def counts(model):
     return {word: model.wv.get_vecattr(word, "count") for word in model.wv.index_to_key}
-
-
-def on_topic(model):
-    return share_with_a_neighbour_on_topic(model.wv.index_to_key, model.wv.vectors)
 
 
 @pytest.mark.parametrize("method", ["__init__", "build_vocab", "build_vocab_from_freq", "train"])
@@ -133,9 +123,8 @@ def test_a_used_up_generator_is_an_error_unless_the_model_used_it_up():
 
 
 def test_tokens_may_hold_anything_or_be_integers():
-    tokens = ["new york", "", "a\nb", "\ud800", "7", 7, -(2**70), np.int64(3), np.str_("x")]
-    model = small([tokens] * 5)
-    assert model.wv.index_to_key == tokens
+    model = small([ODD] * 5)
+    assert model.wv.index_to_key == ODD
     assert {type(word) for word in model.wv.index_to_key} == {str, int}
     np.testing.assert_array_equal(model.wv[7], model.wv.vectors[5])
 
@@ -316,8 +305,6 @@ def test_a_corpus_with_nothing_to_learn_gives_a_warning(hs, caplog):
 
 
 def test_memory_does_not_grow_with_the_corpus(monkeypatch):
-    from voidps.word2vec.text import schedule, spool
-
     monkeypatch.setattr(schedule, "BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr(spool, "_BATCH_TOKENS", 1 << 12)
     monkeypatch.setattr(spool, "LONGEST_UNCUT_SENTENCE", 1 << 8)
