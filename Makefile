@@ -5,13 +5,14 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, which should not each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint kernels
 
 demo: $(VENV)/.examples
 	$(BIN)/voidps run configs/digits.yaml
 
 # Many tests wait for other processes, so three at a time keep two cores busy.
-test: lint
+test: $(VENV)/.dev
+	$(MAKE) --no-print-directory --jobs 3 lint kernels $(VENV)/.bytecode
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
 lint: $(VENV)/.dev
@@ -20,12 +21,25 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# These two compile once what many processes would else compile at the same time.
+kernels: $(VENV)/.dev
+	$(BIN)/python -m tests.warm_up
+
+$(VENV)/.bytecode: $(VENV)/.dev
+	$(BIN)/pytest --collect-only -q | tail -n 1
+	touch $@
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.dev: PIP_FLAGS := --no-compile
+# The demo has its own stamp, so that it does not wait for PyTorch and Ray.
+$(VENV)/.examples: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[examples]"
+	touch $@
 
-# One stamp for each extra, so that the demo does not wait for PyTorch and Ray.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable ".[$*]"
+# uv installs these in a tenth of pip's time, but does not read pip's variables by itself.
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]" \
+		$(addprefix --default-index ,$(PIP_INDEX_URL)) $(addprefix --find-links ,$(PIP_FIND_LINKS))
 	touch $@

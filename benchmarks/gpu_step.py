@@ -13,6 +13,7 @@ from torch import nn
 
 from benchmarks import harness
 from benchmarks.harness import Unavailable, sized
+from benchmarks.job import START_METHOD
 from voidps import VoidConfiguration
 from voidps.blocking import ModelParameterServer
 from voidps.torch import DistributedOptimizer
@@ -63,7 +64,7 @@ def serve(config: VoidConfiguration, pipe) -> None:
 
 @contextmanager
 def job(frequency: str):
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context(START_METHOD)
     ours, theirs = context.Pipe()
     with tempfile.TemporaryDirectory() as folder:
         drivers = {"streaming": {"frequency": frequency}}

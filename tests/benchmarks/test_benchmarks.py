@@ -100,6 +100,7 @@ FLAGS = {"ddp": ["--picture", "plot.png"], "release": ["--revision", "HEAD"]}
 EXCUSES = "the extra `benchmarks`|network namespace|git cannot export"
 
 
+@pytest.mark.lengthy
 @pytest.mark.parametrize("benchmark", PRINTS)
 def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables = stand_ins.fashion(tmp_path) | stand_ins.dictionaries(tmp_path)
@@ -110,7 +111,7 @@ def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables |= {
         "VOIDPS_BENCHMARK_TINY": "1",
         "VOIDPS_BENCHMARK_RESULTS": tmp_path / "results.jsonl",
-        "PYTHONPATH": ROOT,
+        "PYTHONPATH": f"{ROOT}:{os.environ['PYTHONPATH']}",
         "OMP_NUM_THREADS": "1",
         "HF_HUB_OFFLINE": "1",
     }

@@ -42,10 +42,12 @@ LOSSLESS = {"gradient_sharing": {"compression": "none", "scale": "sum"}}
 
 class Command:
     def __init__(self, arguments, cwd, variables):
+        # A launcher is to choose its own limits on threads, as it does for a user.
+        inherited = {name: text for name, text in os.environ.items() if name != "OMP_NUM_THREADS"}
         self.process = psutil.Popen(
             list(map(str, arguments)),
             cwd=cwd,
-            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "", **variables},
+            env={**inherited, "PYTHONDONTWRITEBYTECODE": "", **variables},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

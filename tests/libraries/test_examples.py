@@ -1,6 +1,7 @@
 """The examples. A process takes seconds to import a library, so only one test starts any."""
 
 import contextlib
+import os
 import re
 import runpy
 import sys
@@ -24,6 +25,7 @@ def job(tmp_path):
         yield job
 
 
+@pytest.mark.lengthy
 def test_the_lora_example_makes_no_process_group_under_torchrun(job):
     model = stand_ins.language_model(job.folder)["LANGUAGE_MODEL"]
     (job.folder / "text").write_text("the quick brown fox jumps over the lazy dog. " * 20)
@@ -48,7 +50,7 @@ def test_the_lora_example_makes_no_process_group_under_torchrun(job):
         ),
         program=(sys.executable, "-m", "torch.distributed.run"),
         VOIDPS_JOB="job.yaml",
-        PYTHONPATH=f"{ROOT}:{ROOT / 'examples'}",
+        PYTHONPATH=f"{ROOT}:{ROOT / 'examples'}:{os.environ['PYTHONPATH']}",
         ACCELERATE_USE_CPU="true",  # or, without a GPU, it would not look for a process group
     )
     assert run.ends_with(0).count("a process group: False") == 2
@@ -59,6 +61,7 @@ def test_the_lora_example_makes_no_process_group_under_torchrun(job):
     assert job.summary()["identical"]
 
 
+@pytest.mark.filterwarnings("ignore:The number of training batches")
 def test_the_lightning_example_learns(tmp_path, monkeypatch, capsys):
     with streaming_job(tmp_path, workers=1) as job:
         for name, value in (job.config().to_env() | stand_ins.fashion(tmp_path)).items():
