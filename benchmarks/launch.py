@@ -1,5 +1,6 @@
-"""How soon `voidps run` trains, and what a step costs on Ray against local processes."""
+"""How soon `voidps run` trains, what a step costs on Ray, and what outlives a killed launcher."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -8,12 +9,33 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
+
 from benchmarks import ROOT, harness
 from benchmarks.harness import sized
-from benchmarks.ray_peer import isolated
+from benchmarks.ray_peer import call_with_ray, isolated
 
 VOIDPS = [sys.executable, "-m", "voidps"]
 RUNS, WARM_UP_STEPS, WORKERS = sized((3, 10, 4), (1, 2, 1))
+
+# The worst case: it ignores SIGTERM, and so does a child that has left its process group.
+STUBBORN = """\
+import os, signal, time
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+if os.fork() == 0:
+    os.setsid()
+    time.sleep(60)
+    os._exit(0)
+import numpy as np
+from voidps import VoidConfiguration
+from voidps.blocking import ModelParameterServer
+
+params = {"w": np.zeros(1000, np.float32)}
+with ModelParameterServer(VoidConfiguration.from_env(), params) as server:
+    server.sync()
+    print("has made a step")
+    time.sleep(60)
+"""
 
 
 def with_stamps(script, steps):
@@ -84,6 +106,56 @@ def measure_ray(folder):
     print(f"Fashion, a step: {local:.1f} ms local, {ray:.1f} ms on Ray; ratio {ray / local:.2f}")
 
 
+def seconds_after_a_kill(command, **variables):
+    """From SIGKILL for the launcher until all that it had started has ended, and their number."""
+    environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0", **variables}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen(command, env=environment, **pipes) as launcher:
+        output = ""
+        while output.count("] has made a step") < WORKERS:
+            output += launcher.stdout.readline() or sys.exit(output)
+        started = set(launcher.children(recursive=True))
+        for each in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if each.name().startswith("ray::NodeActor"):
+                    started |= {each, *each.children(recursive=True)}
+        launcher.kill()
+        killed, left = time.monotonic(), started
+        while (left := list(filter(is_running, left))) and time.monotonic() < killed + 30:
+            time.sleep(0.02)
+        if left:
+            sys.exit(f"30 s after the kill, these still run: {left}")
+        return time.monotonic() - killed, len(started)
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def kills_on_a_cluster(command):
+    import ray
+
+    address = ray.get_runtime_context().gcs_address
+    return [seconds_after_a_kill(command, RAY_ADDRESS=address) for _ in range(RUNS)]
+
+
+def measure_kill(folder):
+    (folder / "train.py").write_text(STUBBORN)
+    (folder / "job.yaml").write_text(f"script: train.py\nworkers: {WORKERS}")
+    run = [*VOIDPS, "run", str(folder / "job.yaml"), "--on"]
+
+    def show(name, kills):
+        harness.line(name, kills[0][1], ", ".join(f"{seconds:.1f}" for seconds, _ in kills))
+
+    harness.header("Launcher", "Processes", "Seconds until the last has ended")
+    show("local", [seconds_after_a_kill([*run, "local"]) for _ in range(RUNS)])
+    own_ray = isolated([*run, "ray"])
+    show("a Ray of its own", [seconds_after_a_kill(own_ray, RAY_ADDRESS="") for _ in range(RUNS)])
+    show("a Ray cluster", call_with_ray("benchmarks.launch:kills_on_a_cluster", [*run, "ray"]))
+
+
 def in_a_folder(measure):
     def row(args):
         with tempfile.TemporaryDirectory() as folder:
@@ -93,5 +165,6 @@ def in_a_folder(measure):
 
 
 if __name__ == "__main__":
-    rows = {"start": in_a_folder(measure_start), "ray": in_a_folder(measure_ray)}
+    measures = {"start": measure_start, "ray": measure_ray, "kill": measure_kill}
+    rows = {name: in_a_folder(measure) for name, measure in measures.items()}
     harness.run_rows(harness.parser(__doc__), rows)

@@ -59,6 +59,7 @@ PRINTS = {
     "launch": {
         "start": "has made a step: N s warm, N s cold",
         "ray": "a step: N ms local, N ms on Ray",
+        "kill": "| a Ray cluster | N | N |",
     },
     "links": {
         "slow-worker": "| streaming | N | N | N | N |",

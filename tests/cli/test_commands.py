@@ -34,6 +34,16 @@ def test_help_and_import_load_nothing_heavy():
         assert f"\n  {name} " in result.stdout
 
 
+@pytest.mark.parametrize(
+    "command", ["init", "check", "run", "node", "word2vec", "status", "keygen"]
+)
+def test_each_command_has_help_and_names_a_missing_argument(voidps, command):
+    code, output, _ = voidps(command, "--help")
+    assert code == 0 and f"voidps {command} [OPTIONS]" in output
+    code, _, errors = voidps(command)
+    assert code == 2 and "Missing argument" in errors
+
+
 def test_version(voidps):
     assert voidps("--version")[:2] == (0, f"voidps {importlib.metadata.version('voidps')}\n")
 

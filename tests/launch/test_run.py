@@ -164,3 +164,15 @@ def test_a_taken_port_is_named(job):
     assert address in output
     assert "Traceback" not in output
     assert "restarting" not in output
+
+
+def test_a_module_of_a_package_runs_from_any_directory(job):
+    (package := job.folder / "project" / "package").mkdir(parents=True)
+    (package / "__init__.py").write_text("NAME = 'the right one'")
+    (package / "train.py").write_text(
+        "from . import NAME; import sys; print(NAME, sys.argv[1:])\n" + COUNTER
+    )
+    (job.folder / "package.py").write_text("raise ImportError('not this one')")
+    (package.parent / "job.yaml").write_text("module: package.train\nargs: [-m, 1e-3]")
+    assert "the right one ['-m', '1e-3']" in job.start("run", "project/job.yaml").ends_with(0)
+    assert (package.parent / "runs/job/model.safetensors").exists()

@@ -6,22 +6,28 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from voidps.launch.backends import keeper
 from voidps.launch.nodes import Urgency
 
 
 class Child(asyncio.SubprocessProtocol):
-    """Without `on_output` the process shares our standard output and error."""
+    """Without `on_output` the process shares our standard output and error.
+
+    `behind_decoy` is for a parent whose children are killed with it, as the keeper must not be.
+    """
 
     def __init__(
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
         on_output: Callable[[bytes], None] | None = None,
+        folder: Path | None = None,
+        behind_decoy: bool = False,
     ) -> None:
+        self._folder, self._flags = folder, [keeper.DECOY] * behind_decoy
         self._environment = {**environment, keeper.COMMAND: json.dumps(command)}
         self._on_output = on_output
         self._transport: asyncio.SubprocessTransport | None = None
@@ -33,7 +39,9 @@ class Child(asyncio.SubprocessProtocol):
         captured = self._on_output is not None
         transport, _ = await asyncio.get_running_loop().subprocess_exec(
             lambda: self,
-            *(sys.executable, "-I", "-S", keeper.__file__),
+            *keeper.RUN,
+            *self._flags,
+            cwd=self._folder,
             env=self._environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if captured else None,
@@ -78,6 +86,7 @@ class Child(asyncio.SubprocessProtocol):
         assert self._transport is not None
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._transport.get_pid(), signal.SIGKILL)
+        self.stop(Urgency.INSIST)  # if it was the decoy, the keeper is still there
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._ended.set()

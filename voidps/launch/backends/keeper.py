@@ -15,14 +15,22 @@ import sys
 import threading
 import time
 
+RUN = (sys.executable, "-I", "-S", __file__)
 COMMAND = "VOIDPS_KEEPER_COMMAND"
+DECOY = "--decoy"
 KILL_REQUEST = signal.SIGUSR1
+_PASSED_ON = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _GRACE_SECONDS = 3.0
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> int:
     command = json.loads(os.environ.pop(COMMAND))
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # Ray blocks SIGINT, and children inherit that
+    if DECOY in sys.argv:
+        if keeper := os.fork():
+            return _stand_in_for(keeper)
+        os.setpgid(0, 0)
     if sys.platform == "linux":
         # Descendants that lose their parent become ours, even if they left the process group.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -30,7 +38,7 @@ def main() -> int:
     child = os.posix_spawn(
         command[0], command, os.environ, file_actions=[no_input], setsigdef=[signal.SIGINT]
     )
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _PASSED_ON:
         signal.signal(number, lambda number, _: _send(child, number))
     signal.signal(KILL_REQUEST, lambda *_: _send(child, signal.SIGKILL))
     abandoned = threading.Event()
@@ -41,7 +49,21 @@ def main() -> int:
     _end_orphans()
     if abandoned.is_set() and sys.platform != "linux":
         os.killpg(0, signal.SIGKILL)
-    code = os.waitstatus_to_exitcode(ended[1])
+    return _end_as(ended[1])
+
+
+def _stand_in_for(keeper: int) -> int:
+    """Be the process that the parent knows, so that whoever kills it leaves the keeper alive."""
+    for number in (*_PASSED_ON, KILL_REQUEST):
+        signal.signal(number, lambda number, _: _send(keeper, number))
+    _, status = os.waitpid(keeper, 0)
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(keeper, signal.SIGKILL)  # what is left if the keeper was killed
+    return _end_as(status)
+
+
+def _end_as(status: int) -> int:
+    code = os.waitstatus_to_exitcode(status)
     if code < 0:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
