@@ -6,6 +6,7 @@ from benchmarks import harness
 from benchmarks.word2vec.quality import quality
 from benchmarks.word2vec.scale import length, memory, traffic
 from benchmarks.word2vec.speed import PAIRS, speed, start
+from benchmarks.word2vec.updating import update
 
 
 def with_folder(arguments):
@@ -21,7 +22,7 @@ def main():
     add("--rounds", type=int, default=harness.sized(3, 1), help="of each speed comparison")
     add("--only", action="append", choices=PAIRS, help="one speed comparison")
     add("--reuse", action="store_true", help="score vectors left in the folder")
-    rows = {row.__name__: row for row in (speed, start, quality, traffic, memory, length)}
+    rows = {row.__name__: row for row in (speed, start, quality, update, traffic, memory, length)}
     harness.run_rows(parser, rows, with_folder)
 
 

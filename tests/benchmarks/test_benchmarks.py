@@ -91,6 +91,7 @@ PRINTS = {
         "speed": "N s against N s, N times as fast",
         "start": "N s the first time, N s after that",
         "quality": "WordSim-353 N, analogies N%",
+        "update": "| cbow | voidps | 100.00% | N | N% |",
         "traffic": "400 dimensions: N bytes a word",
         "memory": "'shard': N",
         "length": "N times the time",

@@ -16,6 +16,7 @@ GUIDES = [
     "docs/getting-started.md",
     "docs/gradient-sharing.md",
     "docs/word2vec.md",
+    "docs/gensim.md",
     "docs/writing-a-driver.md",
     "docs/embedding.md",
 ]

@@ -266,7 +266,7 @@ def test_training_starts_from_what_a_script_put_into_wv():
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda model: model.wv.add_vectors(["x"], np.ones((1, 13))), "words of `wv` were changed"),
+        (lambda model: model.wv.index_to_key.reverse(), "removed or reordered"),
         (lambda model: model.wv.vectors_lockf.fill(0), "vectors_lockf"),
         (lambda model: setattr(model, "syn1neg", np.ones((2, 13))), "syn1neg has the shape"),
         (lambda model: setattr(model, "vector_size", 14), "syn0 has the shape"),
@@ -277,6 +277,22 @@ def test_a_model_whose_parts_no_longer_fit_is_not_trained(spoil, complaint):
     spoil(model := small())
     with pytest.raises(ConfigurationError, match=complaint):
         model.train(SENTENCES)
+
+
+def test_a_word_that_a_script_adds_to_wv_is_saved_and_trained(tmp_path):
+    model = small(hs=1)
+    model.wv["<pad>"] = np.ones(13)
+    model.save(tmp_path / "model")
+    assert Word2Vec.load(tmp_path / "model").wv["<pad>"].tolist() == [1] * 13
+    model.wv["<end>"] = np.ones(13)
+    model.train([["<end>", "a1"]])
+    assert model.wv["<pad>"].tolist() == [1] * 13 != model.wv["<end>"].tolist()
+
+
+def test_a_file_in_another_encoding_is_refused_with_advice_that_python_can_follow(tmp_path):
+    (tmp_path / "a.txt").write_text("un café", "latin-1")
+    with pytest.raises(ConfigurationError, match=r"not utf-8 text .*: open it with its encoding"):
+        small(None, corpus_file=tmp_path / "a.txt")
 
 
 def test_a_copy_is_a_model_of_its_own():

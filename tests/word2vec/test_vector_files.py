@@ -61,6 +61,8 @@ def test_the_usual_forms_load(tmp_path, name):
         ("a.txt", b"4 7\n", "7 values, and .*--dimensions. is 3"),
         ("a.txt", b"a 1 2 3\nb 1 2\n", "record 2: 'b' has 2 values"),
         ("a.txt", b"a 1 2 3\nb 1 2,5 3\n", "record 2: 'b' has a value that is not a number"),
+        ("a.txt", b"a 1 2 3 b 1 2 3\n", "record 1: 'a' has 7 values"),
+        ("a.txt", HEADER[:-1] + b"\r" + as_text(b"\r"), "carriage returns alone"),
         ("a.txt", b"a 1 nan 3\n", "record 1: 'a' has a value that is not finite"),
         ("a.txt", b"a 1 1e99 3\n", "record 1: 'a' has a value that is not finite"),
         ("a.txt", b"5 3\n" + as_text(), "ends after record 4; its header says 5"),

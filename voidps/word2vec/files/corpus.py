@@ -13,6 +13,7 @@ from voidps.word2vec.options import setting
 LONGEST_UNCUT_LINE = 1 << 20  # bytes; a longer one may be cut between two tokens
 
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar")
+_GIVE_ENCODING = f"give its {setting('encoding')}"
 _READ_CHARS = 1 << 18
 # The tokeniser knows only ASCII's blanks. These are Unicode's others, and the byte order mark.
 _OTHER_BLANKS = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff]")
@@ -22,9 +23,16 @@ _BLANK = re.compile(rb"[\x00- ]")
 class Corpus:
     """A file, or the files under a folder in order of name, without hidden and `skipped` ones."""
 
-    def __init__(self, path: Path, encoding: str, skipped: Collection[Path] = ()) -> None:
+    def __init__(
+        self,
+        path: Path,
+        encoding: str,
+        skipped: Collection[Path] = (),
+        remedy: str = _GIVE_ENCODING,
+    ) -> None:
+        """`remedy` tells the user what to do about text in another encoding."""
         self.path = path
-        self._encoding = encoding
+        self._encoding, self._remedy = encoding, remedy
         try:
             if path.is_dir():
                 self._files = sorted(_walk(path, {each.resolve() for each in skipped}))
@@ -92,7 +100,7 @@ class Corpus:
             except UnicodeError as error:
                 cause = getattr(error, "reason", error)
                 raise ConfigurationError(
-                    f"{path} is not {self._encoding} text ({cause}): give its {setting('encoding')}"
+                    f"{path} is not {self._encoding} text ({cause}): {self._remedy}"
                 ) from None
             except read_errors() as error:
                 raise ConfigurationError(f"{path} cannot be read: {reason(error)}") from None

@@ -123,11 +123,13 @@ def _text_records(start: bytes, file: IO[bytes], dimensions: int) -> Iterator[Wo
 
 def _split(line: bytes, dimensions: int) -> tuple[bytes, list[bytes]]:
     fields = line.rsplit(None, dimensions)
-    if len(fields) > dimensions and not _is_a_value_too_many(fields[0], fields[1]):
+    if len(fields) > dimensions and not _holds_values(fields[0], fields[1:]):
         word = fields[0] + next(_CONTROL_BLANKS.finditer(line, len(fields[0])))[0]
         return word.lstrip(b" \t"), fields[1:]
     if len(fields) == dimensions and line[:1].isspace() and _NUMBER.fullmatch(fields[0]):
         return line[: line.index(fields[0]) - 1], fields  # the word is blank, or empty
+    if re.search(rb"\d *\r[^\r\n]+\d *\r", line):
+        raise ValueError("its lines end in carriage returns alone: save it with newlines")
     word, *values = line.split()
     raise ValueError(
         f"{_shown(word)} has {len(values)} values, and {setting('dimensions')} is "
@@ -135,11 +137,17 @@ def _split(line: bytes, dimensions: int) -> tuple[bytes, list[bytes]]:
     )
 
 
-def _is_a_value_too_many(word: bytes, first_value: bytes) -> bool:
-    """`windows 7` is a word among fractions, but `windows 0.7` is a word and a value."""
-    *before, last = word.split()
-    is_in_a_name = last.isdigit() and not first_value.lstrip(b"-").isdigit()
-    return bool(before and _NUMBER.fullmatch(last)) and not is_in_a_name
+def _holds_values(word: bytes, values: list[bytes]) -> bool:
+    """`windows 7` is a word among fractions, but `windows 0.7` is a word and a value too many."""
+    if not (later := word.split()[1:]):
+        return False
+    if _NUMBER.fullmatch(later[-1]):
+        return len(later) >= len(values) or not later[-1].isdigit() or _is_integer(values[0])
+    return sum(bool(_NUMBER.fullmatch(part)) for part in later) >= len(values)  # two records
+
+
+def _is_integer(number: bytes) -> bool:
+    return number.lstrip(b"-").isdigit()
 
 
 def _binary_records(held: bytes, file: IO[bytes], dimensions: int) -> Iterator[WordVector]:

@@ -33,7 +33,8 @@ class CorpusReader:
         if (sentences is None) == (file is None):
             raise ConfigurationError("give either the sentences or `corpus_file`, and not both")
         if sentences is None:
-            spool = Spool.of_corpus(Corpus(as_path(file, "corpus_file"), "utf-8"))
+            remedy = "open it with its encoding, and give its split lines as the sentences"
+            spool = Spool.of_corpus(Corpus(as_path(file, "corpus_file"), "utf-8", remedy=remedy))
         else:
             spool = Spool.of_sentences(_logged(_checked(sentences), progress_per))
         is_used_up = sentences is not None and sentences is self._source and not spool.sentences

@@ -1,14 +1,16 @@
 """A model's words and tables, and gensim's `KeyedVectors` as a view of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from voidps import ConfigurationError
-from voidps.word2vec.arrays import Floats
+from voidps.word2vec.arrays import Floats, Longs
 from voidps.word2vec.keywords import Keywords
 from voidps.word2vec.local.training import first_tables
-from voidps.word2vec.words import WordList
+from voidps.word2vec.model.choosing import as_words
+from voidps.word2vec.words import Word, WordList
 
 
 class ModelWeights:
@@ -22,12 +24,9 @@ class ModelWeights:
     def start(self, words: WordList, keywords: Keywords) -> None:
         self.replace(words, _first_tables(words, keywords))
 
-    def grow(self, words: WordList, keywords: Keywords) -> None:
-        old, tables = self.checked(keywords), _first_tables(words, keywords)
-        for name, table in tables.items():
-            rows = self.words.rows_kept(name, words)
-            table[:rows] = old[name][:rows]
-        self.replace(words, tables)
+    def grow(self, words: Sequence[Word], counts: Longs, chosen: Longs, keywords: Keywords) -> None:
+        self.checked(keywords)
+        self.replace(*self._grown(words, counts, chosen, keywords))
 
     def replace(self, words: WordList, tables: dict[str, Floats]) -> None:
         self.words, self.tables = words, tables
@@ -42,18 +41,13 @@ class ModelWeights:
 
     def checked(self, keywords: Keywords) -> dict[str, Floats]:
         """The tables, as the kernels need them."""
-        if self._view is not None and self.words:
-            if self._view.index_to_key != self.words.words:
-                raise ConfigurationError(
-                    "the words of `wv` were changed, and no longer fit the model's other tables: "
-                    "add words with build_vocab(..., update=True)"
-                )
-            self.tables["syn0"] = self._view.vectors
         if self.words and set(self.tables) != set(keywords.tables):
             raise ConfigurationError(
                 f"the model has the tables {', '.join(self.tables)}, so neither `hs` nor "
                 "`negative` can be switched on or off: build the vocabulary anew"
             )
+        if self._view is not None and self.words:
+            self._take_from_view(keywords)
         shape = len(self.words), keywords.vector_size
         for name, table in self.tables.items():
             if np.shape(table) != shape:
@@ -75,6 +69,29 @@ class ModelWeights:
     def have_changed(self) -> None:
         if self._view is not None:
             self._view.norms = None
+
+    def _grown(
+        self, words: Sequence[Word], counts: Longs, chosen: Longs, keywords: Keywords
+    ) -> tuple[WordList, dict[str, Floats]]:
+        grown = self.words.extended(words, counts, chosen)
+        tables = _first_tables(grown, keywords)
+        for name, table in tables.items():
+            rows = self.words.rows_kept(name, grown)
+            table[:rows] = self.tables[name][:rows]
+        return grown, tables
+
+    def _take_from_view(self, keywords: Keywords) -> None:
+        keys, vectors, size = self._view.index_to_key, self._view.vectors, len(self.words)
+        if keys[:size] != self.words.words:
+            raise ConfigurationError(
+                "words of `wv` were removed or reordered, and no longer fit the model's other "
+                "tables: `model.wv.save` still writes the vectors"
+            )
+        if added := as_words(keys[size:]):
+            counts = np.zeros(len(added), np.int64)
+            words, tables = self._grown(added, counts, np.arange(len(added)), keywords)
+            self.replace(words, tables | {"syn0": vectors})
+        self.tables["syn0"] = vectors
 
     def _fill_view(self) -> None:
         view = self._view

@@ -212,7 +212,7 @@ class Word2Vec:
         self, context_words_list: Iterable[Word], topn: int = 10
     ) -> list[tuple[Word, float]] | None:
         """The likeliest centre words with their chances, or None if no context word is known."""
-        words, tables = self._weights.words, self._weights.checked(self._keywords())
+        tables, words = self._weights.checked(self._keywords()), self._weights.words
         if "syn1neg" not in tables:
             raise ConfigurationError("predicting needs a model trained with `negative` above 0")
         rows = words.rows(list(context_words_list))
@@ -226,8 +226,8 @@ class Word2Vec:
     def save(self, fname_or_handle: File | IO[bytes], **others: Any) -> None:
         """Write one file. An earlier one is replaced only when the new one is complete."""
         refuse_others(others)
-        keywords, words = self._keywords(), self._weights.words
-        tables = self._weights.checked(keywords)
+        keywords = self._keywords()
+        tables, words = self._weights.checked(keywords), self._weights.words
         counts = int(self.corpus_count), int(self.corpus_total_words), int(self.train_count)
         about = model_file.Description(keywords, *counts, self.running_training_loss)
         with model_file.writing_model(_place(fname_or_handle), about, words) as writer:
@@ -320,13 +320,13 @@ class Word2Vec:
         keywords = keywords or self._keywords()
         chosen = choosing.choose(words, counts, keywords, trim_rule)
         if update:
-            self._weights.grow(self._weights.words.extended(words, counts, chosen), keywords)
+            self._weights.grow(words, counts, chosen, keywords)
+            self.sample = keywords.sample
         elif len(chosen):
             self._weights.start(WordList.first(words, counts, chosen, bool(keywords.hs)), keywords)
+            self._take(keywords)
         else:
             raise ConfigurationError(choosing.why_none(counts, keywords))
-        if not update:
-            self._take(keywords)
         self.effective_min_count = choosing.least_count(counts, keywords)
         self.raw_vocab = dict(zip(words, counts.tolist(), strict=True)) if keep_raw_vocab else {}
         logger.info("the model has %s words", f"{len(self._weights.words):,}")
@@ -349,10 +349,10 @@ class Word2Vec:
                 keywords = self._keywords(epochs=epochs)
                 weights.checked(keywords)
                 weights.check_unlocked()
-                if keywords != in_force:  # a callback may change them
+                if (keywords, weights.words) != in_force:  # a callback may change them
                     stack.close()
                     training = stack.enter_context(self._training(spool, words, keywords))
-                    in_force = keywords
+                    in_force = keywords, weights.words
                 total += training.epoch(epoch)
                 weights.have_changed()
                 self.running_training_loss = total.loss if keywords.compute_loss else 0.0
