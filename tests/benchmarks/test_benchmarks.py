@@ -82,6 +82,10 @@ PRINTS = {
     "stops": dict.fromkeys(
         ("streaming", "gradient_sharing", "averaging"), "| stopped 1 times | N | 1 of 1 | 0 | 0 |"
     ),
+    "tree": {
+        "thousand": "| 7 workers | 4 | N | N | N | N | N | N | N | N | identical |",
+        "fan-out": "| 2 relays | N | N | identical |",
+    },
     "wire": {
         "request": "nodes / zmq.asyncio echo: N",
         "ray": "nodes / Ray actor: N",

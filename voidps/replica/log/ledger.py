@@ -6,7 +6,7 @@ sequence number is what keeps a resent update from being applied twice.
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,6 +56,15 @@ class Member:
     @property
     def clock(self) -> int:
         return self.steps + self.clock_offset
+
+    def after(self, gains: Sequence[int]) -> "Member":
+        """Every copy does this for every worker in every round, and `replace` is too slow."""
+        advanced = object.__new__(Member)
+        fields = vars(advanced)
+        fields.update(vars(self))
+        for name, gain in zip(_COUNTS, gains, strict=True):
+            fields[name] += gain
+        return advanced
 
 
 @dataclass(frozen=True)
@@ -136,25 +145,22 @@ class Ledger:
             gains[giver.worker] = [getattr(giver, n) - getattr(member, n) for n in _COUNTS]
         return zlib.compress(msgpack.packb(list(zip(*gains.values(), strict=True))), 1)
 
-    def unpack(self, givers: bytes) -> list[Counts]:
+    def unpack(self, givers: bytes) -> dict[str, tuple[int, ...]]:
+        """The gains of the members that have any."""
         rows = zip(*msgpack.unpackb(zlib.decompress(givers)), strict=True)
-        return [
-            Counts(worker, *(getattr(member, n) + g for n, g in zip(_COUNTS, gains, strict=True)))
-            for (worker, member), gains in zip(self.members.items(), rows, strict=True)
-            if any(gains)
-        ]
+        return {worker: row for worker, row in zip(self.members, rows, strict=True) if any(row)}
 
     def apply(self, entry: Entry) -> None:
         match entry:
             case Submission(progress, update, buffers):
-                self._advance(progress)
+                self._advance(replace(self.members[progress.worker], **vars(progress)))
                 self.updates += update is not None
                 if buffers:
                     others = () if progress.worker in self.buffer_givers else self.buffer_givers
                     self.buffer_givers = (*others, progress.worker)
             case Publication(givers, update):
-                for progress in self.unpack(givers):
-                    self._advance(progress)
+                for worker, gains in self.unpack(givers).items():
+                    self._advance(self.members[worker].after(gains))
                 self.updates += update is not None
                 if isinstance(entry, Closing):
                     self._close()
@@ -205,9 +211,9 @@ class Ledger:
                 self.forgotten_steps += steps
         self.buffer_givers = tuple(each for each in self.buffer_givers if each not in workers)
 
-    def _advance(self, progress: Counts) -> None:
-        self._change(**vars(progress))
-        self.leases = self.leases and self.leases.trained(progress.worker, progress.lease_mark)
+    def _advance(self, member: Member) -> None:
+        self.members[member.worker] = member
+        self.leases = self.leases and self.leases.trained(member.worker, member.lease_mark)
 
     def _close(self) -> None:
         # The checkpoint is cut after this entry, and a resumed run must be free to train on.

@@ -56,7 +56,7 @@ class Observation:
             givers = [members[entry.progress.worker]]
             rank = givers[0].rank
         else:
-            givers = [members[giver.worker] for giver in copy.ledger.unpack(entry.givers)]
+            givers = [members[worker] for worker in copy.ledger.unpack(entry.givers)]
         epoch, iteration = max(((giver.epoch, giver.iteration) for giver in givers), default=(0, 0))
         index, layout = copy.position.index, copy.shared.layout
         self._updates.append(
