@@ -166,6 +166,7 @@ def test_each_training_keyword_has_an_effect(change):
         (lambda: small().train(SENTENCES, iter=5), "it is now `epochs`"),
         (lambda: small().build_vocab(SENTENCES, dry_run=True), "dry_run=True is not supported"),
         (lambda: small().save("unwritten", separately=[]), "`separately` is not supported"),
+        (lambda: small().save("absent/model"), "cannot write the model to absent/model"),
         (lambda: Word2Vec.load("unread", mmap="r"), "mmap='r' is not supported"),
         (lambda: Word2Vec(callbacks=[CallbackAny2Vec()]), "give them to build_vocab and train"),
         (lambda: small(callbacks=[print]), "a callback is an object with"),
@@ -293,6 +294,12 @@ def test_a_file_in_another_encoding_is_refused_with_advice_that_python_can_follo
     (tmp_path / "a.txt").write_text("un café", "latin-1")
     with pytest.raises(ConfigurationError, match=r"not utf-8 text .*: open it with its encoding"):
         small(None, corpus_file=tmp_path / "a.txt")
+
+
+def test_a_huge_window_takes_whole_sentences_and_no_seed_is_a_random_one():
+    model = small(window=9_999_999, seed=None)
+    np.testing.assert_array_equal(model.wv.vectors, small(window="all", seed=model.seed).wv.vectors)
+    assert Word2Vec(seed=None).seed != model.seed
 
 
 def test_a_copy_is_a_model_of_its_own():

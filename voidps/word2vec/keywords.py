@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from voidps import ConfigurationError, Count, PositiveCount
-from voidps.word2vec.options import Dimensions, Exponent, Negatives, Rate, Seed, Window
+from voidps.word2vec.options import MAX_WINDOW, Dimensions, Exponent, Negatives, Rate, Seed
 from voidps.word2vec.options import Word2VecOptions as Options
 from voidps.word2vec.settings import Settings
 
@@ -30,7 +30,7 @@ class Keywords(BaseModel):
 
     vector_size: Dimensions
     alpha: Rate
-    window: Window | Literal["all"]
+    window: PositiveCount | Literal["all"]
     min_count: Count
     sample: Annotated[float, Field(ge=0)]
     seed: Seed
@@ -80,6 +80,7 @@ class Keywords(BaseModel):
         return {key: getattr(self, key) for key in _AS_OPTIONS} | {
             "dimensions": self.vector_size,
             "hs": bool(self.hs),
+            "window": self._reach or "all",
             "sample": self._share(words),
         }
 
@@ -90,7 +91,7 @@ class Keywords(BaseModel):
             hs=bool(self.hs),
             negative=self.negative,
             dimensions=self.vector_size,
-            window=None if self.window == "all" else self.window,
+            window=self._reach,
             shrink_windows=self.shrink_windows,
             sample=self._share(words),
             epochs=self.epochs,
@@ -103,6 +104,11 @@ class Keywords(BaseModel):
     @property
     def tables(self) -> tuple[str, ...]:
         return ("syn0",) + ("syn1neg",) * bool(self.negative) + ("syn1",) * self.hs
+
+    @property
+    def _reach(self) -> int | None:
+        """A huge window is how gensim is told to take whole sentences."""
+        return None if self.window == "all" or self.window > MAX_WINDOW else self.window
 
     def _share(self, words: int) -> float:
         """From 1 on, gensim's `sample` is a count. A share of 1 thins nothing out, as 0 does."""

@@ -25,7 +25,6 @@ def _not_blank(value: Any) -> Any:
 
 _Path = Annotated[Path, BeforeValidator(_not_blank)]
 Dimensions = Annotated[PositiveCount, Field(le=65_536)]
-Window = Annotated[PositiveCount, Field(le=MAX_WINDOW)]
 Negatives = Annotated[Count, Field(le=1000)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Exponent = Annotated[float, Field(ge=-10, le=10)]
@@ -44,7 +43,7 @@ class Word2VecOptions(DriverOptions):
     hs: bool = False
     negative: Negatives = 5
     dimensions: Dimensions = 100
-    window: Window | Literal["all"] = 5
+    window: Annotated[PositiveCount, Field(le=MAX_WINDOW)] | Literal["all"] = 5
     min_count: Count = 5
     sample: Annotated[float, Field(ge=0, lt=1)] = 1e-3
     epochs: PositiveCount = 5

@@ -3,8 +3,10 @@
 import contextlib
 import inspect
 import logging
+import secrets
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any, Self, cast
 
 import numpy as np
@@ -12,6 +14,7 @@ import numpy as np
 from voidps import ConfigurationError, VoidConfiguration
 from voidps.word2vec.arrays import Floats, Longs
 from voidps.word2vec.files import model_file
+from voidps.word2vec.files.vector_files import check_writable
 from voidps.word2vec.keywords import Keywords
 from voidps.word2vec.local.training import Training
 from voidps.word2vec.model import choosing
@@ -45,7 +48,7 @@ class Word2Vec:
         min_count: int = 5,
         max_vocab_size: None = None,
         sample: float = 1e-3,
-        seed: int = 1,
+        seed: int | None = 1,
         workers: int = 3,
         min_alpha: float = 0.0001,
         sg: int = 0,
@@ -79,7 +82,8 @@ class Word2Vec:
         )
         self.vector_size, self.window, self.shrink_windows = vector_size, window, shrink_windows
         self.sg, self.hs, self.negative, self.ns_exponent = sg, hs, negative, ns_exponent
-        self.alpha, self.min_alpha, self.epochs, self.seed = alpha, min_alpha, epochs, seed
+        self.alpha, self.min_alpha, self.epochs = alpha, min_alpha, epochs
+        self.seed = secrets.randbits(32) if seed is None else seed
         self.min_count, self.max_final_vocab, self.sample = min_count, max_final_vocab, sample
         self.sorted_vocab, self.compute_loss, self.comment = sorted_vocab, compute_loss, comment
         self.workers, self.shards, self.config = workers, shards, config
@@ -230,7 +234,9 @@ class Word2Vec:
         tables, words = self._weights.checked(keywords), self._weights.words
         counts = int(self.corpus_count), int(self.corpus_total_words), int(self.train_count)
         about = model_file.Description(keywords, *counts, self.running_training_loss)
-        with model_file.writing_model(_place(fname_or_handle), about, words) as writer:
+        if isinstance(place := _place(fname_or_handle), Path):
+            check_writable(place, "the model")
+        with model_file.writing_model(place, about, words) as writer:
             for name, table in tables.items():
                 with writer.table(name) as file:
                     for rows in model_file.row_blocks(*table.shape):
@@ -361,7 +367,10 @@ class Word2Vec:
                     reported = now
                 tell("on_epoch_end")
         if not total.predictions:
-            logger.warning("nothing was trained: no sentence kept two of the model's words")
+            logger.warning(
+                "nothing was trained: no sentence had two of the model's words after subsampling, "
+                "which sample=0 turns off"
+            )
         self.train_count += 1
         self.total_train_time += time.monotonic() - began
         tell("on_train_end")
