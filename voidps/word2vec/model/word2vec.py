@@ -18,6 +18,7 @@ from voidps.word2vec.files.vector_files import check_writable
 from voidps.word2vec.keywords import Keywords
 from voidps.word2vec.local.training import Training
 from voidps.word2vec.model import choosing
+from voidps.word2vec.model.callbacks import Listeners
 from voidps.word2vec.model.choosing import TrimRule
 from voidps.word2vec.model.reading import CorpusReader, File, Sentences, as_path
 from voidps.word2vec.model.unsupported import refuse_changes, refuse_others
@@ -27,8 +28,6 @@ from voidps.word2vec.text.spool import UNKNOWN, Spool
 from voidps.word2vec.words import Word, WordList
 
 logger = logging.getLogger("voidps")
-
-_EVENTS = ("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_train_end")
 
 
 class Word2Vec:
@@ -94,7 +93,7 @@ class Word2Vec:
         self.running_training_loss = self.total_train_time = 0.0
         self.raw_vocab: dict[Word, int] = {}
         self._weights, self._reader = ModelWeights(), CorpusReader()
-        listeners = _checked(callbacks)
+        listeners = Listeners(callbacks)
         if sentences is not None or corpus_file is not None:
             with self._reading(sentences, corpus_file) as (spool, words):
                 self._build(words, spool.counts, trim_rule)
@@ -174,7 +173,7 @@ class Word2Vec:
         keywords = self._keywords(
             epochs=epochs, alpha=start_alpha, min_alpha=end_alpha, compute_loss=compute_loss
         )
-        listeners = _checked(callbacks)
+        listeners = Listeners(callbacks)
         if not self._weights.words:
             raise ConfigurationError("the model has no vocabulary yet: call build_vocab first")
         with self._reading(corpus_iterable, corpus_file) as (spool, words):
@@ -338,20 +337,16 @@ class Word2Vec:
         logger.info("the model has %s words", f"{len(self._weights.words):,}")
 
     def _train(
-        self, spool: Spool, words: Sequence[Word], listeners: list[Any], report_delay: float = 1.0
+        self, spool: Spool, words: Sequence[Word], listeners: Listeners, report_delay: float = 1.0
     ) -> tuple[int, int]:
-        def tell(event: str) -> None:
-            for listener in listeners:
-                getattr(listener, event, lambda model: None)(self)
-
         self.running_training_loss = 0.0
         epochs, weights, total = self.epochs, self._weights, Trained()
         began = reported = time.monotonic()
-        tell("on_train_begin")
+        listeners.tell("on_train_begin", self)
         with contextlib.ExitStack() as stack:
             in_force = None
             for epoch in range(epochs):
-                tell("on_epoch_begin")
+                listeners.tell("on_epoch_begin", self)
                 keywords = self._keywords(epochs=epochs)
                 weights.checked(keywords)
                 weights.check_unlocked()
@@ -365,7 +360,7 @@ class Word2Vec:
                 if (now := time.monotonic()) >= reported + report_delay:
                     logger.info("trained epoch %d of %d", epoch + 1, epochs)
                     reported = now
-                tell("on_epoch_end")
+                listeners.tell("on_epoch_end", self)
         if not total.predictions:
             logger.warning(
                 "nothing was trained: no sentence had two of the model's words after subsampling, "
@@ -373,7 +368,7 @@ class Word2Vec:
             )
         self.train_count += 1
         self.total_train_time += time.monotonic() - began
-        tell("on_train_end")
+        listeners.tell("on_train_end", self)
         return total.words, spool.tokens * epochs
 
     def _training(self, spool: Spool, words: Sequence[Word], keywords: Keywords) -> Training:
@@ -392,18 +387,6 @@ class Word2Vec:
             shards=int(self.shards),
             config=self.config,
         )
-
-
-def _checked(callbacks: Iterable[Any] | None) -> list[Any]:
-    if callbacks is not None and not isinstance(callbacks, Iterable):
-        raise ConfigurationError("`callbacks` should be a list, even of one")
-    listeners = list(callbacks or ())
-    for listener in listeners:
-        if isinstance(listener, type) or not any(hasattr(listener, event) for event in _EVENTS):
-            raise ConfigurationError(
-                f"a callback is an object with some of {', '.join(_EVENTS)}, not {listener!r:.60}"
-            )
-    return listeners
 
 
 def _compare(keyword: str, given: int | None, found: int) -> None:
