@@ -10,7 +10,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tests.simulation.machines import now
+from tests.simulation.relay_books import Account, Parcel
 from voidps.replica import Verdict
+from voidps.streaming.messages import QuantisedChange
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Part:
     taken_at: float
     update: object
     change: np.ndarray
+    """As the worker gave it."""
+    parcel: Parcel
+    """What brought it to the master."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,41 @@ class Books:
     """The ranks that ever were."""
     replayed: int = 0
     forgeries: list[str] = field(default_factory=list)
+    accounts: list[Account] = field(default_factory=list)
+    """The relays'."""
 
     def __post_init__(self):
         self._by_model = {(0, self.first_model.tobytes()): Page()}
+        self._parcels = {}
+        self._given = {}
+
+    def decode(self, driver, update):
+        change = np.zeros_like(self.first_model)
+        if hasattr(update, "changes"):
+            return change + update.changes.get("w", 0)
+        driver.add(update, {"w": change}, 1.0)
+        return change
+
+    def note_given(self, driver, update, worker):
+        """Under streaming, where a relay may change it on the way."""
+        parcel = self._given[worker, update.effort] = Parcel(self.decode(driver, update), worker)
+        self.note_parcel(update, [worker], parcel)
+
+    def note_parcel(self, update, givers, parcel):
+        self._parcels |= {_label(update, giver): parcel for giver in givers}
+
+    def parcel_of(self, update, giver):
+        return self._parcels[_label(update, giver)]
+
+    def part_of(self, driver, update, giver):
+        if isinstance(update, QuantisedChange):
+            parcel, given = (
+                self.parcel_of(update, giver.worker),
+                self._given[giver.worker, update.effort],
+            )
+        else:
+            parcel = given = Parcel(self.decode(driver, update), giver.worker)
+        return Part(giver.worker, giver.rank, now(), update, given.value, parcel)
 
     def page_of(self, updates, model):
         return self._by_model.get((updates, model.tobytes()))
@@ -66,6 +103,10 @@ class Books:
     def enter(self, updates, model, page):
         self._by_model[updates, model.tobytes()] = page
         self.pages.append(page)
+
+
+def _label(update, giver):
+    return giver, update.stretch, update.payload.tobytes()
 
 
 class Bookkeeper:
@@ -82,7 +123,7 @@ class Bookkeeper:
         driver.gather, driver.publish, driver.fold = self.gather, self.publish, self.fold
 
     def gather(self, update, giver, *rest):
-        part = Part(giver.worker, giver.rank, now(), update, self._decode(update))
+        part = self._books.part_of(self._driver, update, giver)
         verdict = self._gather(update, giver, *rest)
         if self._owed is None:  # by now it has taken over the checkpoint's, if it ever does
             self._owed = self._debt()
@@ -143,10 +184,3 @@ class Bookkeeper:
 
         if merger := vars(self._driver).get("_merger"):
             merger._drain_reservoir = drain_reservoir
-
-    def _decode(self, update):
-        change = np.zeros_like(self._books.first_model)
-        if hasattr(update, "changes"):
-            return change + update.changes.get("w", 0)
-        self._driver.add(update, {"w": change}, 1.0)
-        return change

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from functools import partial
 
 from tests.simulation.machines import now
 from tests.simulation.scenario import EVERYONE, MASTER
@@ -18,13 +19,15 @@ async def inflict(world, fault):
     match fault.kind:
         case "cut":
             _strike(world, fault)
-            network.cut(host)
+            network.cut(host, fault.other)
         case "partition":
-            await _for_a_while(world, fault, network.partition, network.heal)
+            begin, end = (partial(f, other=fault.other) for f in (network.partition, network.heal))
+            await _for_a_while(world, fault, begin, end)
         case "freeze":
             await _for_a_while(world, fault, network.freeze, network.thaw)
         case "slow link":
-            links = len(world.programs) - 1 if host == MASTER or world.scenario.shards else 1
+            links = 1 + sum(host in world.scenario.relays_above(each) for each in world.programs)
+            links = len(world.programs) - 1 if host == MASTER or world.scenario.shards else links
             up, down = (links * world.random.choice(_SLOW_RATES) for _ in range(2))
             await _for_a_while(
                 world, fault, lambda _: network.throttle(host, up, down), network.throttle
@@ -48,6 +51,10 @@ def _strike(world, fault):
     logging.info("%s", fault)
     world.struck.append(fault)
     whose = {MASTER: " of the master", EVERYONE: " of the job"}.get(fault.host, "")
+    if fault.other:
+        whose = f" of a {'relay' if fault.host.startswith('relay') else 'reader'}'s link up"
+    elif fault.host.startswith("relay"):
+        whose = " of a relay"
     world.events[f"fault: {fault.kind}{whose}"] += 1
 
 

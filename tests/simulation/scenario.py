@@ -1,7 +1,7 @@
 """What a seed stands for: a job, a network, and what goes wrong when."""
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 FAILURE_TIMEOUT = 2.0
 REJOIN_TIMEOUT = 40.0
@@ -42,6 +42,21 @@ class Fault:
     host: str
     lasts: float
     """Until it heals, or its processes are started again."""
+    other: str | None = None
+    """If it strikes only one of the host's links, the far end."""
+
+
+@dataclass(frozen=True)
+class Relay:
+    number: int
+    parent: str = MASTER
+    follows_the_log: bool = True
+    """It does not if its job file names no built-in driver."""
+    starts_at: float = 0.0
+
+    @property
+    def host(self):
+        return f"relay-{self.number}"
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,9 @@ class Scenario:
     delay: float = 0.001
     bandwidth: float = 1e9
     observer_starts_at: float | None = None
+    relays: tuple[Relay, ...] = ()
+    dials: dict[str, str] = field(default_factory=dict)
+    """By host, the relay that it is behind, or the master."""
 
     @property
     def driver(self):
@@ -85,6 +103,11 @@ class Scenario:
         """Whether one worker does all the work, beside one that takes an empty step."""
         work = [(bool(script.steps), bool(script.step_size)) for script in self.scripts]
         return work == [(True, True), (True, False)]
+
+    def relays_above(self, host):
+        """Nearest first."""
+        parent = self.dials.get(host, MASTER)
+        return [] if parent == MASTER else [parent, *self.relays_above(parent)]
 
     def rank_with(self, step_size):
         return next((s.rank for s in self.scripts if s.step_size == step_size), None)
@@ -107,8 +130,12 @@ class Scenario:
     def of(cls, seed):
         rng = random.Random(seed)
         (mode,) = rng.choices(list(DRIVERS), _MODE_ODDS)
-        workers, delay = rng.choice([1, 2, 2, 3, 3, 4]), rng.choice([0.001, 0.02, 0.08])
-        steps, seconds = _steps(rng, mode), rng.choice([0.3, 1.2])
+        return cls.drawn(rng, seed, mode)
+
+    @classmethod
+    def drawn(cls, rng, seed, mode, team_sizes=(1, 2, 2, 3, 3, 4), streamed_steps=(3, 7)):
+        workers, delay = rng.choice(team_sizes), rng.choice([0.001, 0.02, 0.08])
+        steps, seconds = _steps(rng, mode, streamed_steps), rng.choice([0.3, 1.2])
         usual = Script(0, steps, seconds / steps)
         span = seconds + 3 * delay * min(steps, 8) + 14 * delay
         scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]
@@ -145,13 +172,15 @@ class Scenario:
         )
 
 
-def _steps(rng, mode):
+def _steps(rng, mode, streamed_steps):
     """Averaging's rounds have 20 steps by default, and it drops what is 10 rounds late.
 
     Gradient sharing warms up for 30 steps.
     """
     if mode == "averaging":
         return rng.randint(21, MOST_STEPS)
+    if mode.endswith("streaming"):
+        return rng.randint(*streamed_steps)
     is_long = mode in ("sharing", "quick averaging") and rng.random() < 0.08
     return 36 if is_long else rng.randint(3, 7)
 
@@ -172,10 +201,17 @@ def _varied(rng, script):
     )[0]
 
 
-def _faults(rng, hosts, span, delay):
-    def length():
-        return rng.choice([0.1, 0.9, 1.5, 2.5]) * FAILURE_TIMEOUT * rng.uniform(0.7, 1.3)
+def any_fault(rng, at, host):
+    odds = _FAULT_ODDS | {"power cut": 0, "full disk": 0.2, "lost disk": 0.2, "partition": 6}
+    (kind,) = rng.choices(list(odds), odds.values())
+    return Fault(at, kind, host, _length(rng) / (rng.choice([1, 3]) if kind in _RESTARTS else 1))
 
+
+def _length(rng):
+    return rng.choice([0.1, 0.9, 1.5, 2.5]) * FAILURE_TIMEOUT * rng.uniform(0.7, 1.3)
+
+
+def _faults(rng, hosts, span, delay):
     at = 0.0
     for _ in range(rng.randint(1, 5)):
         at += rng.uniform(0, span / 2) + rng.choice([0, 0, FAILURE_TIMEOUT * rng.random()])
@@ -183,9 +219,9 @@ def _faults(rng, hosts, span, delay):
         host, is_restart = rng.choice([MASTER, rng.choice(hosts)]), kind in _RESTARTS
         if kind == "power cut" or (kind == "stop" and ("shard-0" in hosts or rng.random() < 0.6)):
             host = EVERYONE
-        yield Fault(at, kind, host, length() / (3 if is_restart else 1))
+        yield Fault(at, kind, host, _length(rng) / (3 if is_restart else 1))
         if is_restart and host == MASTER and rng.random() < 0.6:
             # A worker that misses the recovery, perhaps with the most advanced copy.
-            yield Fault(at + delay * rng.random(), "partition", rng.choice(hosts), length())
+            yield Fault(at + delay * rng.random(), "partition", rng.choice(hosts), _length(rng))
     if rng.random() < 0.03:
         yield Fault(rng.uniform(0, span), "death", MASTER, 0)

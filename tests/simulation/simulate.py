@@ -10,6 +10,7 @@ from unittest import mock
 
 from tests.simulation.checks.job import check_training
 from tests.simulation.machines import simulated_disks
+from tests.simulation.relays import watching_relays
 from tests.simulation.scenario import Scenario
 from tests.simulation.tables import Tables, check_tables
 from tests.simulation.training import Training
@@ -35,11 +36,12 @@ def simulate(scenario, quiet=True):
         world = kind(scenario, Path(folder))
         logging.disable(logging.CRITICAL if quiet else logging.NOTSET)
         try:
-            with simulated_disks(), _to_scale(world):
+            with simulated_disks(), _to_scale(world), watching_relays(world):
                 run_simulated(world.run(), TIME_LIMIT)
             check(world)
         except Exception as error:
-            replay = f"python -m tests.simulation --replay {scenario.seed}"
+            relays = " --relays" if scenario.relays else ""
+            replay = f"python -m tests.simulation{relays} --replay {scenario.seed}"
             raise Violation(f"{type(error).__name__}: {error}\nreplay it with: {replay}") from error
         finally:
             logging.disable(logging.NOTSET)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tests.simulation.books import Bookkeeper, Books
 from tests.simulation.machines import now
+from tests.simulation.relays import RelayLife, address_of, serve_as_relay
 from tests.simulation.scenario import MASTER, MOST_STEPS, OBSERVER, Script
 from tests.simulation.steps import BLOCK, ROWS
 from tests.simulation.world import Life, World
@@ -41,8 +42,15 @@ class ReaderLife(Life):
     impatient_syncs: int = 0
     longest_sync: float = 0.0
     lost_the_master_at: list[float] = field(default_factory=list)
+    linked_to: str | None = None
+    """The address that it last joined at."""
     final: np.ndarray | None = None
     stats: dict = field(default_factory=dict)
+
+    @property
+    def has_ended_well(self):
+        is_cut_short = self.was_killed or self.was_stopped or self.script.ending == "crash"
+        return not is_cut_short and self.error is None
 
 
 class Crash(Exception):
@@ -75,10 +83,17 @@ class Training(World):
         self.programs |= {script.host: self._work for script in scenario.scripts}
         if scenario.observer_starts_at is not None:
             self.programs[OBSERVER] = self._observe
+        self.programs |= {relay.host: partial(serve_as_relay, self) for relay in scenario.relays}
+        self.hang_ups = []
+        """When a master made all behind a relay send their parts again."""
 
     @property
     def workers(self):
-        return [life for life in self.lives if life.host not in (MASTER, OBSERVER)]
+        return [life for life in self.readers if life.script]
+
+    @property
+    def readers(self):
+        return [life for life in self.lives if isinstance(life, ReaderLife)]
 
     def new_model(self):
         return np.zeros(self.scenario.blocks * BLOCK, np.float32)
@@ -86,20 +101,29 @@ class Training(World):
     def new_life(self, host):
         if host == MASTER:
             return MasterLife(host, now())
+        if relay := self._relay_on(host):
+            return RelayLife(host, now(), relay=relay)
         script = next((script for script in self.scenario.scripts if script.host == host), None)
         return ReaderLife(host, now(), script=script)
 
+    def _relay_on(self, host):
+        return next((relay for relay in self.scenario.relays if relay.host == host), None)
+
     def starts_at(self, host):
+        if relay := self._relay_on(host):
+            return relay.starts_at
         return self.scenario.observer_starts_at if host == OBSERVER else super().starts_at(host)
 
     def is_in_job(self, life):
         """A guest or an observer that misses the end would only wait out its time-outs."""
+        if isinstance(life, RelayLife):
+            return life.has_heard_the_end or self.master_died_at is not None
         return self.is_needed(life.host) or (life.has_joined and life.server.driver.ledger.is_ended)
 
     def may_restart(self, life):
         """A launcher restarts no worker once the job has ended."""
-        has_final_model = life.host != MASTER and life.server and life.server.driver.ledger.is_ended
-        return life.is_running and not has_final_model
+        server = isinstance(life, ReaderLife) and life.server
+        return life.is_running and not (server and server.driver.ledger.is_ended)
 
     def is_model_held(self):
         return any(life.is_running and life.has_joined for life in self.workers)
@@ -127,7 +151,7 @@ class Training(World):
 
     async def _observe(self, life):
         model = self.new_model()
-        settings = self.node_settings(OBSERVER)
+        settings = self.node_settings(OBSERVER, relay=self._relay_address(OBSERVER))
         life.server = ModelParameterServer(params={"w": model}, observer=True, **settings)
         async with life.server as server:
             life.has_joined = True
@@ -137,9 +161,11 @@ class Training(World):
 
     async def _work(self, life):
         script, model = life.script, self.new_model()
-        settings = self.node_settings(life.host, script.rank)
+        settings = self.node_settings(life.host, script.rank, relay=self._relay_address(life.host))
         life.server = ModelParameterServer(params={"w": model}, **settings)
         self._watch_link(life)
+        if self.scenario.driver == "streaming":
+            self._watch_parts(life)
         with contextlib.suppress(Crash, KeyboardInterrupt):
             async with life.server as server, as_ctrl_c(life):
                 life.has_joined = True
@@ -184,12 +210,31 @@ class Training(World):
                 await life.server.sync(iteration=position)
                 life.impatient_syncs -= 1
 
+    def _relay_address(self, host):
+        return address_of(self.scenario.dials.get(host, MASTER))
+
+    def _watch_parts(self, life):
+        driver, share = life.server.driver, life.server.driver.share
+
+        def share_and_note(*arguments):
+            if (part := share(*arguments)) is not None:
+                self.books.note_given(driver, part, life.id)
+            return part
+
+        driver.share = share_and_note
+
     def _watch_link(self, life):
         driver = life.server.driver
         peer_joined, peer_left = driver.peer_joined, driver.peer_left
 
         async def joined(peer):
             life.id = driver.context.node_id
+            if (home := self._relay_address(life.host)) and peer.address != home:
+                is_master = peer.address == self.config.master
+                self.events[f"fell back on {'the master' if is_master else 'a relay'}"] += 1
+            elif life.linked_to not in (None, peer.address):
+                self.events["returned to its relay"] += 1
+            life.linked_to = peer.address
             await peer_joined(peer)
 
         async def left(peer):
@@ -200,12 +245,12 @@ class Training(World):
         driver.peer_joined, driver.peer_left = joined, left
 
     def _measure_master(self, driver, _):
-        self._note("log", driver.log_role.leader.term.feeds.log.nbytes)
+        self.note_size("log", driver.log_role.leader.term.feeds.log.nbytes)
 
     def _measure_worker(self, worker):
         entries = [item.entry for item in worker.reader.inbox.items if isinstance(item, Append)]
-        self._note("inbox", sum(map(entry_size, entries)))
-        self._note("outbox", worker.outbox.retained_bytes)
+        self.note_size("inbox", sum(map(entry_size, entries)))
+        self.note_size("outbox", worker.outbox.retained_bytes)
 
-    def _note(self, queue, size):
+    def note_size(self, queue, size):
         self.peaks[queue] = max(self.peaks[queue], size)

@@ -103,8 +103,8 @@ class World:
     def disk(self, host):
         return self._disks.setdefault(host, Disk(self._folder / host))
 
-    def node_settings(self, host, rank=None):
-        config = self.config.replace(output=self.disk(host).folder, rank=rank)
+    def node_settings(self, host, rank=None, **changes):
+        config = self.config.replace(output=self.disk(host).folder, rank=rank, **changes)
         return {"config": config, "transport": self.network.transport(host)}
 
     async def run(self):

@@ -24,7 +24,7 @@ def check_lives(world, history):
         if world.scenario.mode in _EXACT:
             is_all_or_nothing = np.minimum(abs(missing), abs(missing - had)) < DUST
             assert is_all_or_nothing.all(), f"a step of {who} is not in the log once"
-        if abs(missing).max() > DUST and _has_ended_well(life):
+        if abs(missing).max() > DUST and life.has_ended_well:
             lost = _steps_in(life.script, abs(missing))
             excuse = _excuse_for_a_loss(world, life, len(lost))
             assert excuse, f"{who} lost the steps {lost}"
@@ -35,7 +35,7 @@ def check_positions(world, history):
     """Over all its processes, a rank has given each step below its position, and only once."""
     for script in world.scenario.scripts:
         lives = [life for life in world.lives_of(script.host) if life.has_joined]
-        if script.step_size == WILD or len(lives) < 2 or not _has_ended_well(lives[-1]):
+        if script.step_size == WILD or len(lives) < 2 or not lives[-1].has_ended_well:
             continue
         check_stops_keep_the_position(world, lives)
         if any(_excuse_for_a_loss(world, life) for life in lives):
@@ -84,11 +84,6 @@ def _steps_in(script, by_row):
     return np.flatnonzero(by_row.max(axis=0)[rows_of(script, range(script.steps))] > DUST)
 
 
-def _has_ended_well(life):
-    is_cut_short = life.was_killed or life.was_stopped or life.script.ending == "crash"
-    return not is_cut_short and life.error is None
-
-
 def _had_to_be_saved(world, life):
     """Whether the rank's disk must have a moment that goes with the master's log."""
     host = life.host
@@ -98,14 +93,14 @@ def _had_to_be_saved(world, life):
     if life.was_killed and (is_alone or life.was_stopped):
         return False
     # A checkpoint does not wait for ever for a worker that it cannot reach.
-    is_hindered = world.spells(_HINDRANCES, host, MASTER)
+    is_hindered = _hindrances(world, host)
     return not (is_hindered and _a_master_crashed(world, life))
 
 
 def _excuse_for_a_loss(world, life, steps=1):
     if world.books.dropped_steps[life.id] >= max(steps, 1):
         return "dropped as too late, and counted"
-    has_left = life.script.ending in ("leave", "ctrl-c") and _has_ended_well(life)
+    has_left = life.script.ending in ("leave", "ctrl-c") and life.has_ended_well
     if has_left and _a_master_crashed(world, life):
         return "a master crashed after its worker had left"
     stops = world.spells(["stop"], MASTER, EVERYONE)
@@ -118,7 +113,7 @@ def _excuse_for_a_loss(world, life, steps=1):
     if _missed_a_recovery(world, life) and (not life.stats or life.stats["updates_lost"]):
         return "its worker missed a recovery, and said so"
     is_guest = not world.is_needed(life.host)
-    if is_guest and (life.came_late or world.spells(_HINDRANCES, life.host, MASTER)):
+    if is_guest and (life.came_late or _hindrances(world, life.host)):
         return "the job ended without a guest"
     return None
 
@@ -140,5 +135,10 @@ def _missed_a_recovery(world, life):
     return any(
         begin < (master.had_a_model_at or master.ended_at) and end > master.began_at
         for master in world.lives_of(MASTER)[1:]
-        for begin, end in world.spells(_HINDRANCES, life.host, MASTER)
+        for begin, end in _hindrances(world, life.host)
     )
+
+
+def _hindrances(world, host):
+    """When its way to the master was blocked or slow."""
+    return world.spells(_HINDRANCES, host, *world.scenario.relays_above(host), MASTER)

@@ -10,7 +10,7 @@ from tests.simulation.checks.conservation import (
     has_left_before_an_adoption,
 )
 from tests.simulation.checks.guarding import check_guard, wild_parts
-from tests.simulation.checks.shares import check_debts, check_shares
+from tests.simulation.checks.shares import check_debts, check_relays_debts, check_shares
 from tests.simulation.scenario import EVERYONE, FAILURE_TIMEOUT, MASTER, REJOIN_TIMEOUT
 from voidps import JobFinishedError, PeerLostError
 from voidps.replica.log.protocol import ENTRY_OVERHEAD
@@ -35,13 +35,13 @@ def check_training(world):
         return
     check_nobody_failed(world)
     model = final_model(world)
-    for life in world.lives:
-        if life.host != MASTER and life.final is not None and saw_the_last_end(world, life):
+    for life in world.readers:
+        if life.final is not None and saw_the_last_end(world, life):
             assert life.final.tobytes() == model.tobytes(), f"{life.host}'s copy differs"
     last_page = world.books.page_of(world.summary["updates"], model)
     assert last_page is not None, "the final model was never logged"
     if is_measurable:
-        for check_history in (check_debts, check_lives, check_positions):
+        for check_history in (check_debts, check_relays_debts, check_lives, check_positions):
             check_history(world, last_page.history())
     world.events["finished"] += world.summary["outcome"] == "finished"
     world.events["confirmed by checksums"] += bool(world.summary["identical"])
@@ -84,8 +84,13 @@ def check_no_live_peer_is_lost(world):
     """A link outlives a broken connection, and a slow one is only slow."""
     for life in world.workers:
         masters = (m for m in world.lives_of(MASTER) if m.was_killed)
-        causes = [begin for begin, _ in world.spells(["partition", "freeze"], life.host, MASTER)]
-        causes += [begin for begin, _ in world.spells(["stop"], EVERYONE, MASTER)]
+        relays = world.scenario.relays_above(life.host)
+        blocks = world.spells(["partition", "freeze"], life.host, *relays, MASTER)
+        ends = world.spells(["stop", "kill", "lost disk"], *relays) if relays else []
+        causes = [begin for begin, _ in blocks + ends + world.spells(["stop"], EVERYONE, MASTER)]
+        # It moves to a relay that has come late, and sends again what a relay has spoilt.
+        causes += [x.began_at for host in relays for x in world.lives_of(host) if x.began_at]
+        causes += [at for at, host in world.hang_ups if host in relays]
         causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
         for at in life.lost_the_master_at:
             assert min(causes, default=math.inf) <= at, f"{life.host} lost a live master at {at:g}"
@@ -99,7 +104,8 @@ def check_nobody_is_held_up(world):
     may_await_the_guard = job.mode in ("sharing", "fixed threshold") and len(job.scripts) > 2
     limit = 0.5 + 8 * job.delay + 2 * may_await_the_guard
     for life in world.workers:
-        if not any(fault.host in (life.host, MASTER, EVERYONE) for fault in world.struck):
+        way = (life.host, *job.relays_above(life.host), MASTER, EVERYONE)
+        if not life.lost_the_master_at and not any(fault.host in way for fault in world.struck):
             assert life.longest_sync < limit, f"{life.host} was held up {life.longest_sync:g} s"
             world.events["went on beside another's fault"] += bool(world.struck)
 

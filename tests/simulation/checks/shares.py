@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from tests.simulation.scenario import MASTER
+from tests.simulation.scenario import MASTER, WILD
 from tests.simulation.steps import amounts
 from voidps.sharing.messages import LeaverResidual
 from voidps.streaming.messages import StreamingRest
@@ -72,13 +72,28 @@ def _least_in_a_round(page, part, frequency):
 
 
 def shares_in(page):
-    """How much of each part the entry holds. It may hold nothing else."""
-    parts = [part for part in page.parts if abs(part.change).max() > DUST]
-    changes = np.array([part.change for part in parts], float).reshape(-1, page.gain.size)
-    shares = np.linalg.lstsq(changes.T, page.gain)[0] if parts else np.zeros(0)
-    unexplained = abs(page.gain - shares @ changes).max()
-    assert unexplained < 4 * DUST * abs(changes).max(initial=1), "an entry is no mean of its parts"
-    return list(zip(parts, shares, strict=True))
+    """How much of each part the entry holds, or a relay owes it. It may hold nothing else."""
+    parts = {id(part.change): part for part in page.parts}
+    parcels = dict.fromkeys(part.parcel for part in page.parts)
+    shares = list(_unpacked(page.gain, parcels, "an entry"))
+    for parcel, _ in shares:
+        assert id(parcel.value) in parts, "an entry holds work that it does not stand for"
+    return [(parts[id(parcel.value)], share) for parcel, share in shares]
+
+
+def _unpacked(gain, parcels, what):
+    """The workers' own parcels, each with its share of `gain`."""
+    parcels = [parcel for parcel in parcels if abs(parcel.value).max() > DUST]
+    values = np.array([parcel.value for parcel in parcels], float).reshape(-1, gain.size)
+    shares = np.linalg.lstsq(values.T, gain)[0] if parcels else np.zeros(0)
+    unexplained = abs(gain - shares @ values).max()
+    assert unexplained < 4 * DUST * abs(values).max(initial=1), f"{what} is no mean of its parts"
+    for parcel, share in zip(parcels, shares, strict=True):
+        if parcel.made_of:
+            inner = _unpacked(parcel.gain, parcel.made_of, "a relay's update")
+            yield from ((own, share * inner_share) for own, inner_share in inner)
+        else:
+            yield parcel, share
 
 
 def check_debts(world, history):
@@ -91,3 +106,15 @@ def check_debts(world, history):
             has_crashed = any(m.was_killed for m in masters[masters.index(page.master) :])
             assert may_forget and is_last_word and has_crashed, "a debt was forgotten"
             world.events["debt died with its master"] += 1
+
+
+def check_relays_debts(world, _):
+    """A worker's rest takes up what its relays owe, unless the link on which they merged broke."""
+    lives = {life.id: life for life in world.workers}
+    for account in (each for each in world.books.accounts if np.max(abs(each.owed)) > DUST):
+        assert world.scenario.mode == "streaming", f"{account.host} owes something in an exact job"
+        for life, merged_at in ((lives[worker], at) for worker, at in account.creditors.items()):
+            if life.has_ended_well and life.script.step_size != WILD:
+                has_broken = max(life.lost_the_master_at, default=0) > 0
+                assert has_broken, f"{account.host}'s debt to {life.host} was forgotten"
+                world.events["a relay's debt died with a link"] += 1
