@@ -43,7 +43,8 @@ class ReaderLife(Life):
     longest_sync: float = 0.0
     lost_the_master_at: list[float] = field(default_factory=list)
     linked_to: str | None = None
-    """The address that it last joined at."""
+    linked_at: float = 0.0
+    """Where and when it last joined."""
     final: np.ndarray | None = None
     stats: dict = field(default_factory=dict)
 
@@ -234,7 +235,7 @@ class Training(World):
                 self.events[f"fell back on {'the master' if is_master else 'a relay'}"] += 1
             elif life.linked_to not in (None, peer.address):
                 self.events["returned to its relay"] += 1
-            life.linked_to = peer.address
+            life.linked_to, life.linked_at = peer.address, now()
             await peer_joined(peer)
 
         async def left(peer):

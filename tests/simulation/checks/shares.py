@@ -1,6 +1,6 @@
 """The master's half of conservation: each entry moves the model by what it stands for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -32,15 +32,26 @@ def check_scale(world, page):
 
 
 def check_mean(world, page):
-    shares, by_worker = shares_in(page), defaultdict(float)
+    shares, by_parcel = shares_in(page), defaultdict(float)
     for part, share in shares:
         least = least_share(world, page, part)
         assert share > max(least - DUST, DUST), f"work has a share of {share:.3f}, not {least:.3f}"
-        by_worker[part.worker] = max(by_worker[part.worker], share)
+        by_parcel[part.parcel] += share
+    # A relay divides a parcel's share by its own credits, so only their sum is the master's doing.
+    by_team = defaultdict(float)
+    for parcel, share in by_parcel.items():
+        team = Counter(part.worker for part in page.parts if part.parcel is parcel)
+        by_team[frozenset(team)] = max(by_team[frozenset(team)], share / max(team.values()))
     # The rests make up a whole without the last part of a worker that has vanished.
     resting = {part.worker for part in page.parts if isinstance(part.update, StreamingRest)}
-    total = sum(by_worker[worker] for worker in (page.live | resting if resting else by_worker))
+    total = _largest_sum(by_team, page.live | resting if resting else frozenset().union(*by_team))
     assert total < 1 + DUST, f"a round's shares add up to {total:g}"
+
+
+def _largest_sum(by_team, workers):
+    """Of the shares of teams among `workers`, in which none counts twice."""
+    teams = (team for team in by_team if team <= workers)
+    return max((by_team[t] + _largest_sum(by_team, workers - t) for t in teams), default=0)
 
 
 def least_share(world, page, part):
@@ -115,6 +126,6 @@ def check_relays_debts(world, _):
         assert world.scenario.mode == "streaming", f"{account.host} owes something in an exact job"
         for life, merged_at in ((lives[worker], at) for worker, at in account.creditors.items()):
             if life.has_ended_well and life.script.step_size != WILD:
-                has_broken = max(life.lost_the_master_at, default=0) > 0
+                has_broken = life.linked_at > merged_at
                 assert has_broken, f"{account.host}'s debt to {life.host} was forgotten"
                 world.events["a relay's debt died with a link"] += 1
