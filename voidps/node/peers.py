@@ -21,7 +21,7 @@ class Peer:
     """A worker's rank, or a shard's or relay's number. A worker without one is an observer."""
     address: str = ""
     via: "Peer | None" = None
-    """On the master: the relay that it is linked to, if any."""
+    """The relay at the worker's end of the link to this peer, if any."""
 
     @property
     def trains(self) -> bool:
@@ -29,7 +29,7 @@ class Peer:
 
     def __str__(self) -> str:
         if self.role is NodeRole.MASTER:
-            name = "the master"
+            name = "the master, through the relay" if self.via else "the master"
         else:
             name = "an observer" if self.rank is None else f"{self.role.value} {self.rank}"
         return f"{name} at {self.address}" if self.address else name

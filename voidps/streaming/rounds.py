@@ -6,6 +6,7 @@
   longer for its worker, which would otherwise fall ever further behind the log. That costs the
   others quality, so a round waits no longer than its share of a lap of 32 steps, or than it took.
 - A part is taken whole, by the first round that reaches its slots. A late one goes into the next.
+- Parts that a relay has merged are taken together, since their values cannot be told apart.
 """
 
 import math
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from statistics import median_low
 
 from voidps.streaming.fragments import Fragments
-from voidps.streaming.messages import Plan, StreamingPart, StreamingRest
+from voidps.streaming.messages import Plan, StandIn, StreamingPart, StreamingRest
 
 LONGEST_LAP_FOR_A_LINK = 32
 """In steps. One slow link may make laps this long, however short they would be without it."""
@@ -132,10 +133,23 @@ class Rounds:
 
     def _take(self, stop: float, training: Collection[str]) -> dict[str, list[StreamingPart]]:
         taken: dict[str, list[StreamingPart]] = {}
+        payloads: set[int] = set()
+
+        def take_first(worker: str, giver: _Giver) -> None:
+            taken.setdefault(worker, []).append(part := giver.held.popleft()[1])
+            if isinstance(part, StandIn):
+                payloads.add(id(part.payload))
+
+        def shares_a_payload(giver: _Giver) -> bool:
+            return any(id(part.payload) in payloads for _, part in giver.held)
+
         for worker, giver in list(self._givers.items()):
             is_gone = worker not in training
             while giver.held and (is_gone or giver.has_left or giver.held[0][0].start < stop):
-                taken.setdefault(worker, []).append(giver.held.popleft()[1])
+                take_first(worker, giver)
             if is_gone:
                 del self._givers[worker]
+        while tied := [item for item in self._givers.items() if shares_a_payload(item[1])]:
+            for worker, giver in tied:
+                take_first(worker, giver)
         return taken

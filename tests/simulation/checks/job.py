@@ -89,7 +89,7 @@ def check_no_live_peer_is_lost(world):
         ends = world.spells(["stop", "kill", "lost disk"], *relays) if relays else []
         causes = [begin for begin, _ in blocks + ends + world.spells(["stop"], EVERYONE, MASTER)]
         # It moves to a relay that has come late, and sends again what a relay has spoilt.
-        causes += [x.began_at for host in relays for x in world.lives_of(host) if x.began_at]
+        causes += [0 for host in relays if world.starts_at(host)]
         causes += [at for at, host in world.hang_ups if host in relays]
         causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
         for at in life.lost_the_master_at:

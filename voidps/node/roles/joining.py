@@ -53,8 +53,9 @@ class JoiningRole(BaseRole):
     async def join(self, timeout: float) -> None:
         codec, deadline, refusal = self.router.links.codec, now() + timeout, ""
         attempts = self.way_up.attempts(is_first=not self.identity.run)
+        failures: dict[str, str] = {}
         while True:
-            address, link = await self._dial(attempts, deadline)
+            address, link = await self._dial(attempts, deadline, failures)
             async with self.router.hook_lock:
                 greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
             hello, greeted = replace(self.hello(), greetings=greetings), now()
@@ -64,10 +65,8 @@ class JoiningRole(BaseRole):
             except PeerLostError as error:
                 if hello.finished_runs and not hello.run:
                     deadline += now() - greeted  # the last run's master was still at work
-                if now() >= deadline:
-                    raise PeerLostError(
-                        f"lost {self.way_up.whom(address)} at {address}: {error}"
-                    ) from None
+                failures[address] = f"lost {self.way_up.whom(address)} at {address}: {error}"
+                self._give_up_if_late(deadline, failures)
                 await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
             except handshake.NotYetWelcomeError as error:
                 if now() >= deadline:
@@ -77,7 +76,8 @@ class JoiningRole(BaseRole):
                 await asyncio.sleep(_SECONDS_AFTER_A_REFUSAL)
         self.identity.run, self.identity.generation = welcome.run, welcome.generation
         self.identity.me = replace(self.identity.me, rank=welcome.rank)
-        master = Peer(welcome.node, NodeRole.MASTER, None, address)
+        relay = Peer("", NodeRole.RELAY, None, address) if address in self.way_up.relays else None
+        master = Peer(welcome.node, NodeRole.MASTER, None, address, relay)
         await self.router.attach(master, link)
         self.master = master
         self.way_up.learn(address, welcome.fallbacks)
@@ -87,25 +87,31 @@ class JoiningRole(BaseRole):
         await self.welcomed(master, welcome)
 
     async def _dial(
-        self, attempts: Iterator[tuple[str, float | None]], deadline: float
+        self,
+        attempts: Iterator[tuple[str, float | None]],
+        deadline: float,
+        failures: dict[str, str],
     ) -> tuple[str, Link]:
-        failures: dict[str, PeerLostError] = {}
+        """`failures` is why each address last failed."""
         while True:
             address, patience = next(attempts)
             left = round(max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS), 1)
             whom, timeout = self.way_up.whom(address), min(left, patience or left)
             try:
+                is_quiet = patience is not None and address in failures
                 return address, await handshake.dial(
-                    self.core.transport,
-                    whom,
-                    address,
-                    timeout,
-                    is_quiet=bool(failures.get(address)),
+                    self.core.transport, whom, address, timeout, is_quiet=is_quiet
                 )
             except PeerLostError as error:
-                failures[address] = error
-                if patience is None or (now() >= deadline and address == self.config.master):
-                    raise PeerLostError("; ".join(map(str, failures.values()))) from None
+                if patience is None:
+                    raise
+                failures[address] = str(error)
+                self._give_up_if_late(deadline, failures)
+
+    def _give_up_if_late(self, deadline: float, failures: dict[str, str]) -> None:
+        """Not before the master itself has been tried."""
+        if now() >= deadline and self.config.master in failures:
+            raise PeerLostError("; ".join(failures.values())) from None
 
     async def _return_to_one_of(self, relays: tuple[str, ...], link: Link) -> None:
         for relay in itertools.cycle(relays):

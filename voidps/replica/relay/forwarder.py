@@ -4,6 +4,7 @@ A submission is merged only if the master is sure to take it as it is. Whatever 
 refuse, have already, or want to judge goes up singly.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ class Forwarder:
         self._algorithm, self._send = algorithm, send
         self._combiner: Combiner | None = algorithm.combiner()
         self._waiting: dict[str, deque[Merged]] = {}
+        self._doubted: dict[str, float] = {}
+        """By worker, the last submission on which the guard may dwell, and hold up later ones."""
 
     @property
     def deadline(self) -> float | None:
@@ -50,6 +53,7 @@ class Forwarder:
             self._pass_on(source, load, copy, now)
 
     def forget(self, source: str, copy: Copy, now: float) -> None:
+        self._doubted.pop(source, None)
         if self._combiner is not None:
             self._pass_on(source, Hurry(), copy, now)
             self._combiner.forget(source)
@@ -61,7 +65,10 @@ class Forwarder:
     def _as_merged(self, worker: str, single: Single, copy: Copy) -> Merged | None:
         progress, update = single.submission.progress, single.submission.update
         member, values = copy.ledger.members.get(worker), single.submission.buffers
-        if self._combiner is None or update is None or member is None or member.is_held_back:
+        if self._combiner is None or update is None or member is None:
+            return None
+        if member.is_held_back:
+            self._doubted[worker] = math.inf
             return None
         try:
             check_counts(worker, progress)
@@ -69,7 +76,11 @@ class Forwarder:
         except ProtocolError:
             return None
         size = self._algorithm.size_of(update, copy.shared.layout, progress.steps)
+        doubted = self._doubted.get(worker, 0)
         if size is not None and not size.value <= self.merge_limit:
+            self._doubted[worker] = max(doubted, progress.sequence)
+            return None
+        if member.sequence < doubted and not update.is_complete:
             return None
         value, steps = size or (None, 0)
         return Merged((Share(single.ticket, progress, value, steps, bool(values)),), update, values)

@@ -64,7 +64,7 @@ class RelayRole(JoiningRole):
         raise ConfigurationError("only the master or a shard can interrupt a job")
 
     async def leave(self) -> None:
-        reason = None if self.ending else "its relay has left"
+        reason = None if self.ending else "this relay is leaving"
         await asyncio.gather(*self._passages.shut_all(reason))
         await super().leave()
 
@@ -73,7 +73,7 @@ class RelayRole(JoiningRole):
         self.ending = ended
 
     def on_master_lost(self, master: Peer, error: PeerLostError) -> None:
-        self._passages.shut_all(None if self.ending else f"its relay has {error}")
+        self._passages.shut_all(None if self.ending else f"this relay has {error}")
         super().on_master_lost(master, error)
 
     def _link_up(self) -> Link:
