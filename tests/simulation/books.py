@@ -12,7 +12,7 @@ import numpy as np
 from tests.simulation.machines import now
 from tests.simulation.relay_books import Account, Parcel
 from voidps.replica import Verdict
-from voidps.streaming.messages import QuantisedChange
+from voidps.streaming.messages import MergedParts, QuantisedChange, StandIn
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,8 @@ class Books:
 
 
 def _label(update, giver):
-    return giver, update.stretch, update.payload.tobytes()
+    is_merged = isinstance(update, MergedParts | StandIn)
+    return giver, is_merged, update.stretch, update.payload.tobytes()
 
 
 class Bookkeeper:

@@ -80,6 +80,8 @@ async def _restart(world, fault):
         await _stop(world, targets)
     if world.summary is None or fault.host not in (MASTER, EVERYONE):
         world.restart(targets(), fault.lasts)
+    if fault.is_reported:
+        await world.tell_of_a_restart(fault.host, within=fault.lasts)
     if fault.kind == "lost disk":
         world.disk(fault.host).wipe()
 

@@ -37,7 +37,8 @@ class Account:
 class RelayBookkeeper:
     """Listens in on one of a relay's combiners."""
 
-    def __init__(self, books, driver, combiner):
+    def __init__(self, books, events, driver, combiner):
+        self._events = events
         self._books, self._driver, self._combiner = books, driver, combiner
         self._account = Account(current_host())
         books.accounts.append(self._account)
@@ -61,11 +62,14 @@ class RelayBookkeeper:
         if isinstance(update, StreamingRest):
             # The debt is a mean. Each worker takes all of it up, and the last one clears it.
             gain = value - account.owed
+            self._events["relay: added its debt to a rest"] += bool(np.any(account.owed))
             account.creditors.pop(givers[0], None)
             if account.creditors and not np.array_equal(owed, account.owed):
                 self._books.forgeries.append(f"{account.host} forgot a debt to those who train on")
         else:
             gain = value + owed - account.owed
+            self._events["relay: merged several workers' parts"] += len({*givers}) > 1
+            self._events["relay: merged a relay's parts"] += any(p.made_of for p in parcels)
             account.creditors |= dict.fromkeys(givers, now())
         account.owed = owed
         self._books.note_parcel(update, givers, Parcel(value, None, parcels, gain))

@@ -45,7 +45,7 @@ async def serve_as_relay(world, life):
 @contextlib.contextmanager
 def watching_relays(world):
     def keep_books(driver, combiner):
-        RelayBookkeeper(world.books, driver, combiner)
+        RelayBookkeeper(world.books, world.events, driver, combiner)
 
     def on_hang_up(context, _, relay, *__):
         if peer := next((peer for peer in context.peers if peer.id == relay), None):

@@ -44,6 +44,8 @@ class Fault:
     """Until it heals, or its processes are started again."""
     other: str | None = None
     """If it strikes only one of the host's links, the far end."""
+    is_reported: bool = False
+    """Whether a launcher tells the master of a worker's end, perhaps before its relay does."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from tests.simulation.scenario import (
     FAILURE_TIMEOUT,
     MASTER,
     OBSERVER,
+    Fault,
     Relay,
     Scenario,
     any_fault,
@@ -36,7 +37,7 @@ def with_relays(seed):
     rng = random.Random(f"relays {seed}")
     (mode,) = rng.choices(list(_MODE_ODDS), _MODE_ODDS.values())
     # Relays merge only once the guard has seen some parts.
-    job = Scenario.drawn(rng, seed, mode, team_sizes=(2, 3, 3, 4, 4), streamed_steps=(5, 12))
+    job = Scenario.drawn(rng, seed, mode, team_sizes=(2, 3, 3, 4, 4), streamed_steps=(4, 10))
     span = job.scripts[0].steps * job.scripts[0].step_seconds + 30 * job.delay
     (parents,) = rng.choices(_PARENTS, _SHAPE_ODDS)
     relays = tuple(
@@ -58,6 +59,9 @@ def with_relays(seed):
         if fault.kind in _LINK_FAULTS and rng.random() < 0.6:
             fault = replace(fault, host=(host := rng.choice(list(dials))), other=dials[host])
         faults.append(fault)
+    if job.driver == "streaming" and rng.random() < 0.3:
+        at, host = rng.uniform(0.4, 1) * span, rng.choice(job.scripts[: job.workers]).host
+        faults.append(Fault(at, "kill", host, 12 * job.delay + 0.2, is_reported=True))
     return replace(
         job, relays=relays, dials=dials, faults=tuple(sorted(faults, key=lambda f: f.at))
     )

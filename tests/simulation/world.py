@@ -221,6 +221,13 @@ class World:
                             await job.script_exited(*self._exits[host])
                 return
 
+    async def tell_of_a_restart(self, host, within):
+        (rank,) = (script.rank for script in self.scenario.scripts if script.host == host)
+        launcher = JobControl(self.config, transport=self.network.transport())
+        with contextlib.suppress(VoidError, TimeoutError):
+            async with asyncio.timeout(within), launcher:
+                await launcher.script_exited(rank, 1, restarting=True)
+
     def may_restart(self, life):
         return life.is_running
 
