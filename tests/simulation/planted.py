@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from unittest import mock
 
 from tests.simulation.scenario import EVERYONE, MASTER, Scenario
+from tests.simulation.trees import with_relays
 from voidps.averaging.algorithm import Averaging, open_round
 from voidps.compression import BlockQuantiser
 from voidps.node.membership import Membership
@@ -17,6 +18,7 @@ from voidps.replica.feeding.feeds import Feeds
 from voidps.replica.log.algorithm import UpdateSize
 from voidps.replica.log.copy import Copy
 from voidps.replica.master import guard, recovery
+from voidps.replica.master.intake import Intake
 from voidps.replica.master.role import LogMaster
 from voidps.replica.master.saves import WorkerSaves
 from voidps.replica.master.sequencer import Sequencer
@@ -28,6 +30,7 @@ from voidps.sharing.algorithm import GradientSharing
 from voidps.sharing.residuals import ResidualSum
 from voidps.sharing.step_function import StepFunction
 from voidps.streaming.algorithm import Streaming
+from voidps.streaming.combiner import PartCombiner
 from voidps.streaming.merger import Merger
 from voidps.transport.pacing import Pacer
 
@@ -40,17 +43,18 @@ class Bug:
     may_show_in: Callable[[Scenario], bool]
     seed: int
     """One that has shown it. Any change of timing may undo that, so later ones are tried next."""
+    draw: Callable[[int], Scenario]
 
-    def likely_seeds(self):
-        return (seed for seed in itertools.count(self.seed) if self.may_show_in(Scenario.of(seed)))
+    def likely_scenarios(self):
+        return filter(self.may_show_in, map(self.draw, itertools.count(self.seed)))
 
 
 BUGS = {}
 
 
-def bug(symptom, may_show_in, seed=0):
+def bug(symptom, may_show_in, seed=0, draw=Scenario.of):
     def register(plant):
-        BUGS[plant.__name__] = Bug(plant, symptom, may_show_in, seed)
+        BUGS[plant.__name__] = Bug(plant, symptom, may_show_in, seed, draw)
 
     return register
 
@@ -332,3 +336,45 @@ def guard_judges_exact_jobs():
         return UpdateSize(float(abs(update.changes["w"]).max())) if update.changes else None
 
     return mock.patch.object(GradientSharing, "size_of", size_of)
+
+
+def relay_bug(symptom, may_show_in, seed=0):
+    return bug(symptom, may_show_in, seed, with_relays)
+
+
+@relay_bug("a relay's update is no mean", lambda job: job.mode == "streaming", seed=20)
+def relay_without_error_feedback():
+    def forget_what_was_missed(combiner, merged):
+        combiner._owed = {}
+        return merged
+
+    return after(PartCombiner, "_merge", forget_what_was_missed)
+
+
+@relay_bug("debt to .* was forgotten", lambda job: job.mode == "streaming", seed=1)
+def relay_keeps_its_debt():
+    add = PartCombiner.add
+
+    def add_all_but_rests(combiner, source, givers, update, now):
+        return not update.is_complete and add(combiner, source, givers, update, now)
+
+    return mock.patch.object(PartCombiner, "add", add_all_but_rests)
+
+
+@relay_bug(
+    "does not stand for", lambda job: job.mode == "streaming" and job.wild_rank is not None, seed=21
+)
+def relay_merges_wild_updates():
+    return mock.patch.object(Sequencer, "merge_limit", math.inf)
+
+
+@relay_bug(
+    "not in the log once",
+    lambda job: job.mode == "exact streaming" and any(each.is_reported for each in job.faults),
+)
+def spoilt_parts_are_not_sent_again():
+    def carry_on(intake, _):
+        intake.to_hang_up.clear()
+        intake._refused_relays.clear()
+
+    return after(Intake, "_apply_merged", carry_on)

@@ -39,9 +39,9 @@ def test_a_seed_replays_exactly():
 def test_a_planted_bug_is_caught(name):
     bug, symptoms = BUGS[name], []
     with bug.plant():
-        for seed in itertools.islice(bug.likely_seeds(), SEEDS_FOR_A_BUG):
+        for scenario in itertools.islice(bug.likely_scenarios(), SEEDS_FOR_A_BUG):
             try:
-                simulate(seed)
+                simulate(scenario)
             except Violation as violation:
                 if re.search(bug.symptom, str(violation)):
                     return

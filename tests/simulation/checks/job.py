@@ -91,7 +91,9 @@ def check_no_live_peer_is_lost(world):
         # It moves to a relay that has come late, and sends again what a relay has spoilt.
         causes += [0 for host in relays if world.starts_at(host)]
         causes += [at for at, host in world.hang_ups if host in relays]
-        causes += [master.ended_at for master in masters if master.ended_at > life.began_at]
+        causes += [
+            master.ended_at for master in masters if relays or master.ended_at > life.began_at
+        ]
         for at in life.lost_the_master_at:
             assert min(causes, default=math.inf) <= at, f"{life.host} lost a live master at {at:g}"
 

@@ -1,0 +1,73 @@
+"""Faults behind relays, written out so that no change of timing can hide them."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
+from tests.simulated import simulated
+from voidps import PeerLostError
+from voidps.compression import BlockQuantiser
+from voidps.replica import Layout
+from voidps.streaming import fragments
+from voidps.streaming.fragments import Fragments, Stretch
+from voidps.streaming.messages import Effort, Limit, MergedParts, PartDetails, Plan, StreamingRest
+from voidps.streaming.rounds import Rounds
+from voidps.testing import Cluster
+
+
+@pytest.mark.parametrize("rejoin_timeout", [6, 8])
+@simulated
+async def test_a_worker_that_gives_up_names_the_master_though_its_relay_answers(rejoin_timeout):
+    async with Cluster(drivers=EXACT, failure_timeout=2) as cluster:
+        relay = await cluster.relay()
+        cluster.config = cluster.config.replace(rejoin_timeout=rejoin_timeout)
+        with pytest.raises(PeerLostError) as error:
+            async with cluster.model_server(zeros(), 0, relay=relay.address) as worker:
+                cluster.network.kill("master")
+                await add_ones(worker, 1000, 0.1)
+    assert f"lost the master, through the relay at {relay.address}" in str(error.value)
+    assert f"the master at {cluster.config.master}" in str(error.value).partition("rejoin")[2]
+
+
+def test_a_round_that_takes_a_leavers_merged_part_early_takes_those_merged_with_it():
+    """Or a new master would be sent the other's part again, of which the log has a share."""
+    rounds = Rounds(Fragments(Layout.of(zeros()), BlockQuantiser(32)))
+    plan, effort = Plan(0, 1, 1, 0.1, 0, Limit.STEPS), Effort(1, 1, 0.1, 0, 0)
+    for slots in Stretch(0, 1), Stretch(0, 1), Stretch(1, 2):
+        details = (PartDetails(0, effort),) * 2
+        merged = MergedParts(slots, 32, np.zeros(400, np.uint8), 1, None, 1, details)
+        for worker, part in zip(["leaver", "other"], merged.stand_ins(), strict=True):
+            rounds.add(worker, part, Plan(slots.start, 1, 1, 0.1, 0, Limit.STEPS), 0)
+    rounds.add("leaver", StreamingRest(Stretch(0, 1), 32, np.zeros(0), 0, effort), plan, 0)
+    closed = rounds.close_if_due(["leaver", "other"], plan, 0, 1)
+    assert closed.slots == range(1)
+    assert [len(closed.parts[worker]) for worker in ("leaver", "other")] == [4, 3]
+
+
+@simulated
+async def test_what_follows_a_wild_update_stays_out_of_the_others_merged_parts(monkeypatch):
+    monkeypatch.setattr(fragments, "_LEAST_BLOCKS", 1)  # so that several parts are on their way
+
+    async def train(worker, block, wild_at=None):
+        blocks = worker.params["w"].reshape(4, 256)
+        for step in range(30):
+            await asyncio.sleep(0.2)
+            if step == wild_at:
+                blocks[2] += 1024
+                block = 3
+            blocks[block] += 1
+            await worker.sync()
+
+    async with Cluster(drivers={"streaming": {"frequency": 4}}, workers=3) as cluster:
+        relay = await cluster.relay()
+        servers = (cluster.model_server(zeros(1024), n, relay=relay.address) for n in range(3))
+        async with together(*servers) as workers:
+            await asyncio.gather(
+                train(workers[0], 0), train(workers[1], 0), train(workers[2], 1, 18)
+            )
+            await finish(*workers)
+        assert (await cluster.master.finish())["held_back"] == [2]
+    assert workers[0].params["w"][:512].all()
+    assert not workers[0].params["w"][512:].any()
