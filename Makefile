@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, which should not each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels
+.PHONY: demo test lint kernels lowest
 
 demo: $(VENV)/.examples
 	$(BIN)/voidps run configs/digits.yaml
@@ -28,6 +28,21 @@ kernels: $(VENV)/.dev
 $(VENV)/.bytecode: $(VENV)/.dev
 	$(BIN)/pytest --collect-only -q | tail -n 1
 	touch $@
+
+# The main job and the file formats on the oldest versions that pyproject.toml allows.
+LOWEST := build/lowest
+lowest: INSTALL = $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python \
+	$(addprefix --default-index ,$(PIP_INDEX_URL))
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --quiet uv
+	$(INSTALL) --resolution lowest-direct --editable ".[examples,gensim,ray,tensorboard]"
+	$(INSTALL) "smart_open[zst]" httpx hypothesis psutil pytest pytest-asyncio pytest-timeout pytest-xdist
+	$(LOWEST)/bin/voidps run configs/digits.yaml --set output=../$(LOWEST)/digits
+	$(LOWEST)/bin/pytest -q -n 2 tests/cli tests/config tests/wire tests/examples/test_serving.py \
+		tests/launch/test_ray.py tests/launch/test_run.py tests/launch/test_shipping.py \
+		tests/node/test_checkpoints.py tests/node/test_metrics.py tests/release/test_interrupted_runs.py \
+		tests/word2vec/test_command.py tests/word2vec/test_corpus.py tests/word2vec/test_vector_files.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,6 @@
 """`voidps run --on ray` on a cluster of two machines: network namespaces with no route out.
 
-The second machine has an empty disk in place of the job's folder.
+The second machine has an empty disk in place of the job's folder, and one for Ray's files.
 """
 
 import contextlib
@@ -64,17 +64,19 @@ def cluster(job, machines, monkeypatch):
         job.gate = Path(folder, "gate")
         flags = ("--head", "--include-dashboard", "false", "--node-ip-address", HEAD)
         job.start(*flags, program=(*head, *RAY)).expect("Ray runtime started")
+        subprocess.run([*other, "mount", "-t", "tmpfs", "disk", Path(folder, "ray")], check=True)
         flags = ("--address", f"{HEAD}:6379", "--node-ip-address", OTHER)
         job.start(*flags, program=(*other, *RAY)).expect("Ray runtime started")
         monkeypatch.setenv("RAY_ADDRESS", f"{HEAD}:6379")
         yield head
 
 
+@pytest.mark.lengthy
 @pytest.mark.timeout(500)
 def test_on_a_cluster(job, cluster):
     """Two launches share it, as it is slow to start."""
     shipped_placed_encrypted_and_restarted(job, cluster)
-    submitted_and_numbered_until_the_launcher_is_killed(job, cluster)
+    relays_beside_their_workers_until_the_launcher_is_killed(job, cluster)
 
 
 def shipped_placed_encrypted_and_restarted(job, head):
@@ -113,6 +115,7 @@ def shipped_placed_encrypted_and_restarted(job, head):
     shown = str([each.cmdline() for each in (*workers, *workers[0].parents()[:4])])
     assert secret not in shown and token not in shown
 
+    disks = [f"/proc/{actor_of(worker).ppid()}/root" for worker in workers]
     workers[0].kill()
     actor_of(workers[1]).kill()  # as when Ray loses a machine
     run.expect("starts at 10", 2)
@@ -121,29 +124,37 @@ def shipped_placed_encrypted_and_restarted(job, head):
     assert token not in run.ends_with(0)
     assert job.model()["count"].tolist() == [20, 20]
     assert "ends with [20.0, 20.0]" in (job.output / "logs" / "worker-1.log").read_text()
-    files = [*job.folder.rglob("*"), *Path(os.environ["RAY_TMPDIR"]).rglob("*")]
+    folders = [f"{disk}{each}" for disk in disks for each in (job.folder, os.environ["RAY_TMPDIR"])]
+    files = [file for folder in folders for file in Path(folder).rglob("*")]
+    assert sum(file.name == "raylet.out" for file in files) >= 2
     assert not [each for each in files if each.is_file() and token.encode() in each.read_bytes()]
     assert not list(job.folder.glob(".voidps*"))
 
 
-def submitted_and_numbered_until_the_launcher_is_killed(job, head):
+def relays_beside_their_workers_until_the_launcher_is_killed(job, head):
     job.gate.unlink()
     script = STUBBORN + COUNTER.replace("params = ", "print('local', config.local_rank)\nparams = ")
-    job.write(script, workers=3, connect_timeout=120, pass_env="GATE")
+    job.write(script, workers=3, relays=2, connect_timeout=120, pass_env="GATE")
     # This is how `ray job submit --working-dir` tells a driver.
     submitted = json.dumps({"runtime_env": {"working_dir": str(job.folder / "empty")}})
     (job.folder / "empty").mkdir()
     variables = {"GATE": job.gate, "RAY_JOB_CONFIG_JSON_ENV_VAR": submitted}
     run = job.run("--on", "ray", program=(*head, *VOIDPS), **variables)
     run.expect("waits", 3)
+    assert sorted(run.expect(r"worker (\d)\] local (\d)"))[2] == ("2", "0")
     assert sorted(run.expect(r"local (\d)")) == ["0", "0", "1"]
+    [address] = run.expect(r"the master is at (\S+)")
+    secret = ("--secret-file", job.output / "run.secret")
+    watch = job.start("status", address, "--json", "--watch", *secret, program=(*head, *VOIDPS))
+    status = json.loads(watch.expect(r'(?m)^{(?:.*"steps": 10){3}.*')[0])
+    assert [worker["relay"] for worker in status["workers"]] == [0, 0, 1]
 
     started = run.descendants()
     for pid in run.expect(r"starts at 0 as (\d+)"):
         raylet = actor_of(psutil.Process(int(pid))).parent()
         for actor in filter(is_actor, raylet.children()):
             started += [actor, *actor.children(recursive=True)]
-    assert len(set(started)) == 2 + 3 * 4 + 3 * 2  # an actor, a decoy and a keeper to each node
+    assert len(set(started)) == 2 + 5 * 4 + 3 * 2  # an actor, a decoy and a keeper to each node
     run.process.kill()
     assert survivors(started) == []
 
