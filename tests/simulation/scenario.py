@@ -36,6 +36,15 @@ _RESTARTS = ("kill", "lost disk", "stop", "power cut")
 
 
 @dataclass(frozen=True)
+class Ranges:
+    """What a job is drawn from."""
+
+    workers: tuple[int, ...] = (1, 2, 2, 3, 3, 4)
+    delays: tuple[float, ...] = (0.001, 0.02, 0.08)
+    streamed_steps: tuple[int, int] = (3, 7)
+
+
+@dataclass(frozen=True)
 class Fault:
     at: float
     kind: str
@@ -132,12 +141,12 @@ class Scenario:
     def of(cls, seed):
         rng = random.Random(seed)
         (mode,) = rng.choices(list(DRIVERS), _MODE_ODDS)
-        return cls.drawn(rng, seed, mode)
+        return cls.drawn(rng, seed, mode, Ranges())
 
     @classmethod
-    def drawn(cls, rng, seed, mode, team_sizes=(1, 2, 2, 3, 3, 4), streamed_steps=(3, 7)):
-        workers, delay = rng.choice(team_sizes), rng.choice([0.001, 0.02, 0.08])
-        steps, seconds = _steps(rng, mode, streamed_steps), rng.choice([0.3, 1.2])
+    def drawn(cls, rng, seed, mode, ranges):
+        workers, delay = rng.choice(ranges.workers), rng.choice(ranges.delays)
+        steps, seconds = _steps(rng, mode, ranges.streamed_steps), rng.choice([0.3, 1.2])
         usual = Script(0, steps, seconds / steps)
         span = seconds + 3 * delay * min(steps, 8) + 14 * delay
         scripts = [_varied(rng, replace(usual, rank=rank)) for rank in range(workers)]

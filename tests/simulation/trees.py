@@ -8,6 +8,7 @@ from tests.simulation.scenario import (
     MASTER,
     OBSERVER,
     Fault,
+    Ranges,
     Relay,
     Scenario,
     any_fault,
@@ -22,6 +23,8 @@ _MODE_ODDS = {
     "averaging": 0.5,
     "quick averaging": 2,
 }
+_RANGES = Ranges(workers=(2, 3, 3, 4), delays=(0.001, 0.005, 0.015, 0.05), streamed_steps=(4, 10))
+"""Relays merge only once the guard has seen some parts, so more of them have to go round."""
 _PARENTS = (
     (MASTER,),
     (MASTER, MASTER),
@@ -36,15 +39,14 @@ _LINK_FAULTS = ("cut", "partition")
 def with_relays(seed):
     rng = random.Random(f"relays {seed}")
     (mode,) = rng.choices(list(_MODE_ODDS), _MODE_ODDS.values())
-    # Relays merge only once the guard has seen some parts.
-    job = Scenario.drawn(rng, seed, mode, team_sizes=(2, 3, 3, 4, 4), streamed_steps=(4, 10))
+    job = Scenario.drawn(rng, seed, mode, _RANGES)
     span = job.scripts[0].steps * job.scripts[0].step_seconds + 30 * job.delay
     (parents,) = rng.choices(_PARENTS, _SHAPE_ODDS)
     relays = tuple(
         Relay(number, parent, rng.random() > 0.1, _start(rng, span))
         for number, parent in enumerate(parents)
     )
-    sites = [MASTER, *(relay.host for relay in relays for _ in range(3))]
+    sites = [MASTER, *(relay.host for relay in relays for _ in range(2)), *[relays[-1].host] * 3]
     readers = [script.host for script in job.scripts]
     readers += [OBSERVER] * (job.observer_starts_at is not None)
     dials = {host: rng.choice(sites) for host in readers} | {readers[0]: relays[-1].host}
@@ -60,7 +62,7 @@ def with_relays(seed):
             fault = replace(fault, host=(host := rng.choice(list(dials))), other=dials[host])
         faults.append(fault)
     if job.driver == "streaming" and rng.random() < 0.3:
-        at, host = rng.uniform(0.4, 1) * span, rng.choice(job.scripts[: job.workers]).host
+        at, host = rng.uniform(0.3, 0.8) * span, readers[0]
         faults.append(Fault(at, "kill", host, 12 * job.delay + 0.2, is_reported=True))
     return replace(
         job, relays=relays, dials=dials, faults=tuple(sorted(faults, key=lambda f: f.at))
