@@ -71,3 +71,18 @@ async def test_what_follows_a_wild_update_stays_out_of_the_others_merged_parts(m
         assert (await cluster.master.finish())["held_back"] == [2]
     assert workers[0].params["w"][:512].all()
     assert not workers[0].params["w"][512:].any()
+
+
+@simulated
+async def test_a_restarted_worker_hears_its_position_before_its_relay_gives_it_the_model():
+    async with Cluster(drivers=EXACT, workers=2) as cluster:
+        relay = await cluster.relay()
+        stayer, leaver = (cluster.model_server(zeros(), n, relay=relay.address) for n in (0, 1))
+        await asyncio.gather(stayer.launch(), leaver.launch())
+        await add_ones(leaver, 3)
+        await leaver.shutdown()
+        cluster.network.throttle("master", up=2e3)  # each message takes its time
+        async with cluster.model_server(zeros(), 1, relay=relay.address) as successor:
+            assert successor.start_position == (3, 0)
+            await finish(stayer, successor)
+        await stayer.shutdown()

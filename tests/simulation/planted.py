@@ -342,7 +342,7 @@ def relay_bug(symptom, may_show_in, seed=0):
     return bug(symptom, may_show_in, seed, with_relays)
 
 
-@relay_bug("a relay's update is no mean", lambda job: job.mode == "streaming", seed=20)
+@relay_bug("a relay's update is no mean", lambda job: job.mode == "streaming", seed=46)
 def relay_without_error_feedback():
     def forget_what_was_missed(combiner, merged):
         combiner._owed = {}
@@ -362,15 +362,16 @@ def relay_keeps_its_debt():
 
 
 @relay_bug(
-    "does not stand for", lambda job: job.mode == "streaming" and job.wild_rank is not None, seed=21
+    "does not stand for", lambda job: job.mode == "streaming" and job.wild_rank is not None, seed=77
 )
 def relay_merges_wild_updates():
     return mock.patch.object(Sequencer, "merge_limit", math.inf)
 
 
 @relay_bug(
-    "not in the log once",
+    "lost the steps",
     lambda job: job.mode == "exact streaming" and any(each.is_reported for each in job.faults),
+    seed=215,
 )
 def spoilt_parts_are_not_sent_again():
     def carry_on(intake, _):

@@ -6,8 +6,9 @@ import pytest
 
 from tests.simulation.planted import BUGS
 from tests.simulation.simulate import Violation, simulate
+from tests.simulation.trees import with_relays
 
-SEEDS = 250
+SEEDS, RELAY_SEEDS = 250, 30
 SEEDS_FOR_A_BUG = 100
 """At most. The first few of those that are likely to show it usually do."""
 
@@ -18,6 +19,12 @@ MUST_HAPPEN = (
     *("worker: leave", "guest: crash", "guest: ctrl-c", "observed to the end"),
     *("took up unsent progress", "position checked after a restart", "wild worker held back"),
 )
+MUST_HAPPEN_BEHIND_RELAYS = (
+    *(f"fault: {kind} of a relay" for kind in ("cut", "partition", "freeze", "kill", "stop")),
+    *("relay: merged several workers' parts", "relay: merged a relay's parts"),
+    *("relay: added its debt to a rest", "relay: served a snapshot", "relay: took a snapshot anew"),
+    *("fell back on a relay", "fell back on the master", "returned to its relay"),
+)
 
 
 def test_the_guarantees_hold():
@@ -27,6 +34,19 @@ def test_the_guarantees_hold():
     assert events["confirmed by checksums"] > 0.9 * events["finished"] > 0.7 * SEEDS
     for name in MUST_HAPPEN:
         assert events[name], f"no seed had any {name!r}"
+
+
+def test_the_guarantees_hold_behind_relays():
+    events = sum((simulate(with_relays(seed)).events for seed in range(RELAY_SEEDS)), Counter())
+    assert events["confirmed by checksums"] > 0.8 * RELAY_SEEDS
+    for name in MUST_HAPPEN_BEHIND_RELAYS:
+        assert events[name], f"no seed had any {name!r}"
+
+
+def test_parts_that_were_merged_with_a_dead_workers_are_sent_again():
+    likely = BUGS["spoilt_parts_are_not_sent_again"].likely_scenarios()
+    worlds = map(simulate, itertools.islice(likely, SEEDS_FOR_A_BUG))
+    assert any(world.events["relay: hung up on"] for world in worlds)
 
 
 def test_a_seed_replays_exactly():

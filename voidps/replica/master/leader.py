@@ -284,10 +284,7 @@ class Leader:
                 term.branches.add_relay(relay, greeting)
         for name, worker in self._workers.items():
             if name not in term.branches:
-                term.branches.add(worker.peer, worker.greeting, trains=worker.peer.trains)
-                if worker.peer.rank is not None:
-                    log(forgetting.joining(ledger, name, worker.peer.rank, worker.greeting))
-                    self.out.append(([name], term.sequencer.standing(worker.peer.rank)))
+                self._welcome(term, worker)
             if worker.has_finished and worker.peer.trains:
                 # Closing clears `should_stop`, so that a resumed run may train on.
                 stops = worker.asked_to_stop and not term.sequencer.is_closed
@@ -298,6 +295,15 @@ class Leader:
         self._donors.follow(ledger, self._workers)
         if self._phase.is_started and not ledger.is_started:
             log(Started())
+
+    def _welcome(self, term: _Term, worker: LinkedWorker) -> None:
+        peer, first = worker.peer, len(self.out)
+        term.branches.add(peer, worker.greeting, trains=peer.trains)
+        if peer.rank is not None:
+            ledger = term.copy.ledger
+            term.sequencer.log(forgetting.joining(ledger, peer.id, peer.rank, worker.greeting))
+            # Ahead of the entry, with which a relay would let the worker begin at once.
+            self.out.insert(first, ([peer.id], term.sequencer.standing(peer.rank)))
 
     def _is_congested(self, term: _Term) -> bool:
         is_unsent = any(isinstance(message, protocol.Append) for _, message in self.out)
