@@ -33,7 +33,7 @@ ARRAYS = {
 
 
 def header(name, *fields):
-    return msgpack.packb([2, [name, list(fields)]])
+    return msgpack.packb([3, [name, list(fields)]])
 
 
 @pytest.mark.parametrize("array", ARRAYS.values(), ids=ARRAYS)
@@ -82,7 +82,7 @@ def test_numpy_scalars_become_plain_numbers():
 def test_the_header_is_as_documented_and_omits_defaults():
     assert CODEC.encode(Everything(5)) == [header("Everything", 5)]
     head, data = CODEC.encode(Batch(np.array([[1, 2]], "<u2"), originator_id="a", task_id=3))
-    assert msgpack.unpackb(head) == [2, ["Batch", [["<u2", 1, 2]], "a", 3]]
+    assert msgpack.unpackb(head) == [3, ["Batch", [["<u2", 1, 2]], "a", 3]]
     assert bytes(data) == b"\1\0\2\0"
 
 
@@ -170,7 +170,7 @@ def test_a_senders_mistake_names_the_field(message, complaint):
     [
         ([], "no header"),
         ([b""], "malformed"),
-        ([msgpack.packb([1, "anything", "at all"])], "version 1, not 2"),
+        ([msgpack.packb([1, "anything", "at all"])], "version 1, not 3"),
         ([header("os.system", "true")], "not a message type"),
         ([header("Everything")], "count"),
         ([header("Everything", True)], "expected int, got bool"),

@@ -26,10 +26,10 @@ async def test_a_client_written_from_the_manual(world):
         "curve_publickey": zmq.curve_public(z85.encode(seed[32:])),
         "curve_secretkey": z85.encode(seed[32:]),
     }
-    header = msgpack.packb([2, ["Batch", [["<u2", 1, 2]], "a", 3]])
+    header = msgpack.packb([3, ["Batch", [["<u2", 1, 2]], "a", 3]])
     stream = struct.pack("<IQQ", 2, len(header), 4) + header + b"\1\0\2\0"
     async with dealer(address, **keys) as socket:
-        await socket.send(b"voidps\2link id!" + bytes(8) + struct.pack("<IdQI", 1, 60, 0, 1000))
+        await socket.send(b"voidps\3link id!" + bytes(8) + struct.pack("<IdQI", 1, 60, 0, 1000))
         kind, _, timeout, received, _ = struct.unpack("<B8sdQI", await socket.recv())
         assert (kind, timeout, received) == (3, 60, 0)
         await socket.send(struct.pack("<BQQI", 2, 0, 0, 1000) + stream)
