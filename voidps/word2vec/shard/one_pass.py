@@ -10,7 +10,8 @@ import numpy as np
 
 from voidps.compression import jit
 from voidps.word2vec.arrays import Floats, Ids
-from voidps.word2vec.shard.simd import LANES, fma, item, load, splat, store
+from voidps.word2vec.settings import Settings
+from voidps.word2vec.shard.simd import LANES, clip, fma, item, load, splat, store
 from voidps.word2vec.shard.tiles import (
     LOSS_EVERY,
     TILE,
@@ -25,9 +26,15 @@ from voidps.word2vec.shard.tiles import (
 )
 from voidps.word2vec.text.windows import Passage
 
-GROUP = 10
-"""The most skip-gram contexts that step from the same dots. Very many would overshoot."""
+GROUP_RATE = 0.25
+"""Skip-gram contexts step in groups, from the same dots. If a group's rates came to more than this,
+they would overshoot."""
+TREE_GROUP_RATE = 0.08
+"""The same with the hierarchical softmax, whose top rows are stepped by every window."""
+LOST_MARGIN = 6
+"""Dots that are more wrong than this fade out, which keeps rows bounded at too high a rate."""
 
+_LARGEST_GROUP = 10
 _LOOK_AHEAD = 2  # windows
 
 
@@ -37,14 +44,20 @@ def train_passage(
     passage: Passage,
     targets: tuple[Ids, Ids, Floats],
     alphas: tuple[float, float],
-    cbow: bool,
+    settings: Settings,
 ) -> float:
     """Returns the mean loss of a prediction. `targets` are as `draw_targets` gives them."""
     contexts = np.empty(passage.before.max() + passage.after.max(), np.int32)
-    g = np.empty(GROUP * LANES, np.float32)
+    g = np.empty(group_size(max(alphas), settings.hs) * LANES, np.float32)
     mean, gains = np.empty((2, inputs.shape[1]), np.float32)
     windows = passage.text, passage.first, passage.before, passage.after
-    return _train(inputs, outputs, *windows, *targets, *alphas, cbow, contexts, g, mean, gains)
+    room = contexts, g, mean, gains
+    return _train(inputs, outputs, *windows, *targets, *alphas, settings.cbow, *room)
+
+
+def group_size(alpha: float, hs: bool) -> int:
+    most = TREE_GROUP_RATE if hs else GROUP_RATE
+    return _LARGEST_GROUP if alpha * _LARGEST_GROUP <= most else max(int(most / alpha), 1)
 
 
 @jit.inlined
@@ -116,8 +129,8 @@ def _train(
     mean: Floats,
     gains: Floats,
 ) -> float:
-    """The last four arrays are room to work in."""
-    width, windows = inputs.shape[1], len(before)
+    """The last four arrays are room to work in. `g` has a vector for each context of a group."""
+    width, windows, group = inputs.shape[1], len(before), len(g) // LANES
     fall = (first_alpha - last_alpha) / windows
     loss, fetched = 0.0, first
     for p in range(windows):
@@ -139,8 +152,8 @@ def _train(
 
         for t in range(item(target_at, p), item(target_at, p + 1), TILE):
             rows, sign = tile_rows(targets, t, width), load(signs, t)
-            for start in range(0, 1 if cbow else count, GROUP):
-                size = 1 if cbow else min(GROUP, count - start)
+            for start in range(0, 1 if cbow else count, group):
+                size = 1 if cbow else min(group, count - start)
                 if cbow:
                     store(g, 0, tile_dots(mean, 0, outputs, rows))
                 for i in range(0 if cbow else size):
@@ -149,7 +162,9 @@ def _train(
                 if p % LOSS_EVERY == 0 and start == 0:
                     loss += tile_loss(signs, t, g, 0)
                 for at in range(0, size * LANES, LANES):
-                    store(g, at, alpha * sign * error_of(sign * load(g, at)))
+                    margin = sign * load(g, at)
+                    heeded = clip(margin + splat(LOST_MARGIN + 1), splat(0), splat(1))
+                    store(g, at, alpha * sign * heeded * error_of(margin))
                 if cbow:
                     _step_mean(outputs, rows, g, mean, gains)
                 else:

@@ -59,6 +59,7 @@ class Tables:
     ) -> None:
         """Without a `tree`, the hierarchical softmax has the Huffman tree of the `counts`."""
         size, width = len(counts), columns.stop - columns.start
+        self._settings = settings
         self._cbow, self._negative = settings.cbow, settings.negative
         self._chance, self._alias = np.empty(0, np.float32), np.empty(0, np.int32)
         self._links = self._depths = np.empty(0, np.int32)
@@ -148,7 +149,7 @@ class Tables:
         The rate goes from the first of `alphas` to the second. Many threads may call this at once.
         """
         targets = self._draw_targets(passage.centres, seed)
-        return train_passage(self._inputs, self._outputs, passage, targets, alphas, self._cbow)
+        return train_passage(self._inputs, self._outputs, passage, targets, alphas, self._settings)
 
     def _draw_targets(self, words: Ids, seed: int) -> tuple[Ids, Ids, Floats]:
         return draw_targets(
