@@ -33,27 +33,37 @@ def timed(command, cores=None, **variables):
     return time.perf_counter() - start
 
 
+def script(library, source, corpus, vectors, settings):
+    keywords = {"vector_size" if key == "dimensions" else key: settings[key] for key in settings}
+    module = "benchmarks.word2vec.script"
+    return [sys.executable, "-m", module, library, source, corpus, vectors, json.dumps(keywords)]
+
+
 @dataclass(frozen=True)
 class Contender:
     program: str
     model: str
-    width: int
-    """Shards for voidps, threads for gensim."""
+    width: int = 2
+    """Threads, or shards."""
+    way: str = "file"
+    """`file`, `list` or, for voidps, `shards`. From a file, voidps is the command."""
     hs: bool = False
 
-    def vectors(self, folder):
-        return folder / f"{self.program}-{self.model}-{'hs' if self.hs else 'ns'}-{self.width}.bin"
+    def __str__(self):
+        return f"{self.program}-{self.model}-{'hs' if self.hs else 'ns'}-{self.way}-{self.width}"
 
-    def run(self, folder, cores=None):
-        return timed(self._command(dictionary_corpus(folder), self.vectors(folder)), cores)
+    def vectors(self, folder, seed=1):
+        return folder / f"{self}-seed-{seed}.bin"
 
-    def _command(self, corpus, vectors):
-        settings = SETTINGS | {"negative": 0 if self.hs else 5}
-        if self.program == "voidps":
+    def run(self, folder, cores=None, seed=1):
+        command = self._command(dictionary_corpus(folder), self.vectors(folder, seed), seed)
+        return timed(command, cores)
+
+    def _command(self, corpus, vectors, seed):
+        settings = SETTINGS | {"negative": 0 if self.hs else 5, "seed": seed}
+        if self.program == "voidps" and self.way != "list":
             switches = ["--cbow"] * (self.model == "cbow") + ["--hs"] * self.hs
-            settings["shards"] = self.width
+            settings["shards" if self.way == "shards" else "threads"] = self.width
             return [*VOIDPS, "word2vec", corpus, "-o", vectors, *switches, *flags(settings)]
-        settings["vector_size"] = settings.pop("dimensions")
         settings |= {"sg": int(self.model == "skipgram"), "hs": int(self.hs), "workers": self.width}
-        peer = "benchmarks.word2vec.gensim_peer"
-        return [sys.executable, "-m", peer, corpus, vectors, json.dumps(settings)]
+        return script(self.program, self.way, corpus, vectors, settings)

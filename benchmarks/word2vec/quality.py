@@ -33,11 +33,13 @@ def _analogies(vectors, common=30_000):
 
 
 def quality(arguments):
+    """What `speed` does not score: the hierarchical softmax, and training on shards."""
     folder, models = arguments.folder, itertools.product((False, True), ("skipgram", "cbow"))
     for hs, model in sized(models, [(False, "skipgram")]):
-        for program, width in sized([("gensim", 2), ("voidps", 1), ("voidps", 4)], [("voidps", 1)]):
-            contender = Contender(program, model, width, hs)
+        contenders = [Contender("voidps", model, sized(4, 1), "shards", hs)]
+        contenders += [Contender(program, model, hs=hs) for program in ("voidps", "gensim") if hs]
+        for contender in contenders:
             path = contender.vectors(folder)
-            if not (arguments.reuse and path.exists()):
-                contender.run(folder)
-            print("{}: WordSim-353 {:.3f}, analogies {:.1f}%".format(path.stem, *scores(path)))
+            took = "" if arguments.reuse and path.exists() else f", {contender.run(folder):.1f} s"
+            figures = "WordSim-353 {:.3f}, analogies {:.1f}%".format(*scores(path))
+            print(f"{contender}: {figures}{took}", flush=True)

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import sized
-from benchmarks.word2vec.contenders import VOIDPS, flags
+from benchmarks.word2vec.contenders import VOIDPS, flags, script
 from benchmarks.word2vec.workload import LINE_TOKENS, SETTINGS, dictionary_corpus, write_lines
 from voidps import NodeRole, VoidConfiguration, VoidParameterServer
 from voidps.word2vec import WordVectors
@@ -58,11 +58,11 @@ def _watch(command):
             with contextlib.suppress(psutil.Error, OSError):
                 for process in (launcher, *launcher.children(recursive=True)):
                     roles = {"master", "shard", "worker"} & set(process.cmdline())
-                    role = roles.pop() if roles else "launcher"
+                    role = roles.pop() if roles else "command"
                     status = Path(f"/proc/{process.pid}/status").read_text()
                     for kibibytes in re.findall(r"VmHWM:\s*(\d+)", status):
                         peaks[role] = max(peaks.get(role, 0), round(int(kibibytes) * 1024 / 1e6))
-            time.sleep(0.25)
+            time.sleep(0.1)
         if launcher.returncode:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read()}")
@@ -87,13 +87,21 @@ def memory(arguments):
 def length(arguments):
     """The dictionaries once and ten times over, with the same vocabulary."""
     folder = arguments.folder
-    text, times = dictionary_corpus(folder).read_text(), []
+    text, vectors, runs = dictionary_corpus(folder).read_text(), folder / "copies.bin", {}
     for copies in sized([1, 10], [1, 2]):
         corpus = folder / f"copies-{copies}.txt"
         corpus.write_text(text * copies)
-        settings = SETTINGS | {"epochs": 1, "min_count": 5 * copies, "shards": 1}
-        command = [*VOIDPS, "word2vec", corpus, "--cbow", "-o", folder / "copies.bin"]
-        seconds, peaks = _watch(command + flags(settings))
-        times.append(seconds)
-        print(f"the corpus times {copies}: {seconds:.1f} s, peak MB {peaks}", flush=True)
-    print(f"{times[1] / times[0]:.1f} times the time")
+        settings = SETTINGS | {"min_count": 5 * copies}
+        command = [*VOIDPS, "word2vec", corpus, "--cbow", "-o", vectors]
+        commands = {
+            "the command": command + flags(settings),
+            "a generator": script("voidps", "generator", corpus, vectors, settings),
+            "one shard, one epoch": command + flags(settings | {"shards": 1, "epochs": 1}),
+        }
+        for name in sized(commands, ["the command"]):
+            seconds, peaks = _watch(commands[name])
+            runs.setdefault(name, []).append(seconds)
+            print(f"{name}, {copies} copies: {seconds:.1f} s, peak MB {peaks}", flush=True)
+        corpus.unlink()
+    for name, (short, long) in runs.items():
+        print(f"{name}: {long / short:.1f} times the time")

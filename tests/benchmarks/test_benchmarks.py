@@ -94,6 +94,7 @@ PRINTS = {
     "word2vec": {
         "speed": "N s against N s, N times as fast",
         "start": "N s the first time, N s after that",
+        "cores": "| 50 | N | N | N | N |",
         "quality": "WordSim-353 N, analogies N%",
         "update": "| cbow | voidps | 100.00% | N | N% |",
         "traffic": "400 dimensions: N bytes a word",

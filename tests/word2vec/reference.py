@@ -40,3 +40,28 @@ def train(inputs, outputs, step, cbow):
             gain += g @ outputs[targets]
             np.add.at(outputs, targets, target_rates[:, None] * (g.T @ h))
         np.add.at(inputs, rows, rates[:, None] * gain)
+
+
+def train_passage(inputs, outputs, passage, drawn, alphas, cbow, group):
+    """Each window meets the rows as the one before left them."""
+    targets, target_at, signs = drawn
+    rates = np.linspace(*alphas, len(passage.before), endpoint=False)
+    for p, (before, after, alpha) in enumerate(
+        zip(passage.before, passage.after, rates, strict=True)
+    ):
+        at = passage.first + p
+        contexts = np.r_[passage.text[at - before : at], passage.text[at + 1 : at + 1 + after]]
+        mean, gain = hidden(inputs, contexts, cbow), 0
+        for t in range(target_at[p], target_at[p + 1], TILE):
+            tile, sign = targets[t : t + TILE], signs[t : t + TILE]
+            for start in range(0, 1 if cbow else len(contexts), group):
+                rows = contexts[start : start + group]
+                h = mean if cbow else inputs[rows]
+                margins = sign * (h @ outputs[tile].T)
+                g = alpha * sign * np.clip(margins + 7, 0, 1) / (1 + np.exp(margins))
+                if cbow:
+                    gain += g @ outputs[tile]
+                else:
+                    inputs[rows] += g @ outputs[tile]
+                np.add.at(outputs, tile, g.T @ h)
+        inputs[contexts] += gain

@@ -12,6 +12,7 @@ from voidps.word2vec.shard.rates import rate_cap
 from voidps.word2vec.shard.tables import Tables
 from voidps.word2vec.shard.targets import alias_table, node_depths, subtree_totals
 from voidps.word2vec.shard.tiles import SLACK
+from voidps.word2vec.text.windows import Passage
 from voidps.word2vec.tree import huffman
 
 COUNTS = 5000 // np.arange(1, 41)
@@ -59,6 +60,27 @@ def test_a_step_matches_numpy(dimensions, objective, cbow):
     assert not tables._inputs[:, dimensions:].any()
 
 
+@pytest.mark.parametrize("cbow", [False, True])
+@pytest.mark.parametrize("objective", OBJECTIVES, ids=str)
+@pytest.mark.parametrize("dimensions", [1, 13, 50])
+def test_one_pass_matches_numpy(dimensions, objective, cbow):
+    tables, random = tables_of(dimensions, cbow=cbow, **objective), np.random.default_rng(1)
+    tables.arrays["syn0"][:] = random.normal(scale=3, size=(len(COUNTS), dimensions))
+    inputs, outputs = tables._inputs.astype(np.float64), tables._outputs.astype(np.float64)
+    before, alphas = inputs.copy(), (0.025, 0.01)
+    text = random.permutation(len(COUNTS)).astype(np.int32)
+    passage = Passage(text, 9, *random.integers(1, 10, (2, 22), np.int32))
+
+    tables.train(passage, alphas, seed=5)
+    drawn, group = tables._draw_targets(passage.centres, 5), 3 if objective.get("hs") else 10
+    reference.train_passage(inputs, outputs, passage, drawn, alphas, cbow, group)
+    assert np.abs(inputs - before).max() > 0.01
+    np.testing.assert_allclose(tables._inputs, inputs, atol=2e-3)
+    np.testing.assert_allclose(tables._outputs, outputs, atol=2e-3)
+    assert not tables._outputs[-1].any()
+    assert not tables._inputs[:, dimensions:].any()
+
+
 def test_the_loss_of_knowing_nothing_is_log_2_a_target():
     tables = tables_of(8, negative=0, hs=True)
     tables.arrays["syn1"][:] = 0
@@ -66,6 +88,10 @@ def test_the_loss_of_knowing_nothing_is_log_2_a_target():
     step = tables.plan(request)
     depth = node_depths(huffman(COUNTS))[request.words[0]]
     assert tables.update(step, tables.dots([step])) == pytest.approx(depth * np.log(2))
+    tables.arrays["syn1"][:] = 0
+    one = np.ones(1, np.int32)
+    passage = Passage(np.array([1, request.words[0], 2], np.int32), 1, one, one)
+    assert tables.train(passage, (0.0, 0.0), seed=0) == pytest.approx(depth * np.log(2))
 
 
 def test_first_values_do_not_depend_on_the_split():

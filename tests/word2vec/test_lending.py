@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import threading
 from dataclasses import replace
 
@@ -61,7 +62,7 @@ def test_shards_of_its_own_come_and_go_without_a_word(capfd, caplog):
 
 
 def test_a_job_serves_one_model_after_another(tmp_path, monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     (tmp_path / "train.py").write_text(SCRIPT)
     settings = {"script": "train.py", "shards": 1, "drivers": {"skipgram": {}}}
     (tmp_path / "job.yaml").write_text(json.dumps(settings))

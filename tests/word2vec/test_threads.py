@@ -110,6 +110,13 @@ def test_next_to_nothing_can_be_trained(sentences, objective):
     assert epochs[0].words == (2 if len(sentences) == 1 else 0)
 
 
+@pytest.mark.parametrize("cbow", [False, True])
+def test_a_few_words_bear_a_high_rate(cbow):
+    few = [[f"{word[0]}{int(word[1]) % 2}" for word in each] for each in SENTENCES]
+    _, tables, _ = train(replace(SMALL, cbow=cbow, alpha=0.25, negative=20, window=12), few)
+    assert np.abs(tables["syn0"]).max() < 1000
+
+
 def test_divergence_is_an_error():
     with pytest.raises(DriverError, match="lower `alpha`"):
         train(replace(SMALL, alpha=1e30))

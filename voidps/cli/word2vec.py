@@ -34,7 +34,7 @@ def word2vec(
         int | None, Option(min=0, help="Run as a job, on processes that share the columns.")
     ] = None,
     threads: Annotated[
-        int | None, Option(min=1, help="Threads that train, if there is no job. Default: cores.")
+        int | None, Option(min=1, help="Threads that train without a job; 1 is repeatable.")
     ] = None,
     workers: Annotated[int, Option(min=1, help="A job's processes that share the corpus.")] = 1,
     cbow: Annotated[bool, Option("--cbow", help="Train CBOW instead of skip-gram.")] = False,
@@ -109,9 +109,9 @@ def word2vec(
             raise typer.Exit(code)
     else:
         from voidps.cli.word2vec_threads import train_here
-        from voidps.launch.cores import usable_cores
 
-        train_here(checked, cbow, threads or usable_cores())
+        has_seed = _is_given(context, "seed")
+        train_here(checked, cbow, threads or default_threads(checked.dimensions, has_seed))
     for result, path in {"model is": save_model, "vectors are": vectors}.items():
         if path is not None:
             print(f"The {result} in {path}")
@@ -124,8 +124,20 @@ def _inherited(path: Path, context: typer.Context) -> dict[str, Any]:
     with ModelReader(path.expanduser()) as reader:
         keywords = reader.about.keywords
         saved = keywords.options(reader.total_count) | {"cbow": not keywords.sg}
-    sources = {key: context.get_parameter_source(key) for key in saved}
-    return {key: saved[key] for key, given in sources.items() if given and given.name == "DEFAULT"}
+    flags = saved.keys() & context.params.keys()
+    return {key: saved[key] for key in flags if not _is_given(context, key)}
+
+
+def _is_given(context: typer.Context, flag: str) -> bool:
+    source = context.get_parameter_source(flag)
+    return source is not None and source.name != "DEFAULT"
+
+
+def default_threads(dimensions: int, has_seed: bool) -> int:
+    """A seed gives the same vectors wherever it would on a job's default of one shard."""
+    from voidps.launch.cores import usable_cores
+
+    return 1 if has_seed and default_shards(dimensions) == 1 else usable_cores()
 
 
 def default_shards(dimensions: int) -> int:

@@ -3,6 +3,7 @@
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Self
 
 import typer
@@ -24,7 +25,7 @@ def train_here(options: Word2VecOptions, cbow: bool, threads: int) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     text.outlast_full_disk()
     try:
-        with Progress() as progress:
+        with Progress(Console(stderr=True)) as progress:
             train_file(options, cbow=cbow, threads=threads, say=_say, report=progress.add)
     except KeyboardInterrupt:
         print("Interrupted. No vectors were written.", file=sys.stderr)
@@ -36,10 +37,10 @@ def _say(line: str) -> None:
 
 
 class Progress:
-    """On standard error: a bar on a terminal, and plain lines anywhere else."""
+    """A bar on a terminal, and plain lines anywhere else."""
 
-    def __init__(self) -> None:
-        console = Console(stderr=True)
+    def __init__(self, console: Console, clock: Callable[[], float] = time.monotonic) -> None:
+        self._console, self._clock = console, clock
         self._live = Live(console=console, auto_refresh=False, transient=True)
         self._is_live = console.is_interactive
         self._recent = Trained()
@@ -47,7 +48,7 @@ class Progress:
         self._progress = 0.0
 
     def add(self, trained: Trained) -> None:
-        now = time.monotonic()
+        now = self._clock()
         if self._since is None:  # counting and compiling say nothing of the time that is left
             self._since, self._progress = now, trained.progress
             return
@@ -72,7 +73,8 @@ class Progress:
         if self._is_live:
             row = Table.grid(padding=(0, 2))
             row.add_row(ProgressBar(1, recent.progress, width=30), line)
-            self._live.update(row, refresh=True)
-            self._live.start(refresh=True)
+            self._live.update(row)
+            self._live.start()
+            self._live.refresh()
         else:
-            print(f"[voidps] {line}", file=sys.stderr)
+            self._console.out(f"[voidps] {line}", highlight=False)
