@@ -47,12 +47,13 @@ def train_passage(
     settings: Settings,
 ) -> float:
     """Returns the mean loss of a prediction. `targets` are as `draw_targets` gives them."""
-    contexts = np.empty(passage.before.max() + passage.after.max(), np.int32)
+    contexts = np.empty(int(passage.before.max() + passage.after.max()), np.int32)
     g = np.empty(group_size(max(alphas), settings.hs) * LANES, np.float32)
     mean, gains = np.empty((2, inputs.shape[1]), np.float32)
     windows = passage.text, passage.first, passage.before, passage.after
-    room = contexts, g, mean, gains
-    return _train(inputs, outputs, *windows, *targets, *alphas, settings.cbow, *room)
+    return _train(
+        inputs, outputs, *windows, *targets, *alphas, settings.cbow, contexts, g, mean, gains
+    )
 
 
 def group_size(alpha: float, hs: bool) -> int:
