@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 
-def perceptron() -> nn.Module:
-    layers = [m for sizes in pairwise(data.LAYERS) for m in (nn.Linear(*sizes), nn.ReLU())]
+def perceptron(widths: tuple[int, ...] = data.LAYERS) -> nn.Module:
+    layers = [m for sizes in pairwise(widths) for m in (nn.Linear(*sizes), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 

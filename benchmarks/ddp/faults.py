@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import fashion_model
 import psutil
 from safetensors.torch import load_model
 
@@ -62,7 +63,7 @@ def _score(method: Voidps, seed: int, broken: bool) -> float:
         steps = [worker["steps"] for worker in summary["workers"]]
         if launcher.returncode or not summary["identical"] or min(steps) < workload.steps:
             raise SystemExit(f"the job did not end well: {summary}")
-        model = workload.model()
+        model = fashion_model.perceptron()
         load_model(model, Path(folder, "model.safetensors"))
     return workload.score(model)
 

@@ -57,7 +57,9 @@ class Fashion:
     def model(self) -> nn.Module:
         torch.manual_seed(self.seed)
         fashion_model.tensors("train", torch.device("cpu"))
-        return fashion_model.small_cnn() if self.network == "cnn" else fashion_model.perceptron()
+        if self.network == "cnn":
+            return fashion_model.small_cnn()
+        return fashion_model.perceptron(sized(fashion_data.LAYERS, (784, 128, 10)))
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         return fashion_model.optimizer(self.rule, model)

@@ -102,7 +102,11 @@ PRINTS = {
         "length": "N times the time",
     },
 }
-FLAGS = {"ddp": ["--picture", "plot.png"], "release": ["--revision", "HEAD"]}
+FLAGS = {
+    "ddp": ["--picture", "plot.png"],
+    "release": ["--revision", "HEAD"],
+    "word2vec": ["--reuse"],  # the row `speed` has run the command that `quality` scores
+}
 # Only the extra `benchmarks`, a right to make namespaces, or git's history may be missing.
 EXCUSES = "the extra `benchmarks`|network namespace|git cannot export"
 
