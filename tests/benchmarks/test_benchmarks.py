@@ -112,6 +112,7 @@ EXCUSES = "the extra `benchmarks`|network namespace|git cannot export"
 
 
 @pytest.mark.lengthy
+@pytest.mark.timeout(400)  # three run at once
 @pytest.mark.parametrize("benchmark", PRINTS)
 def test_each_row_prints_its_figures(benchmark, tmp_path, subtests):
     variables = stand_ins.fashion(tmp_path) | stand_ins.dictionaries(tmp_path)
