@@ -14,7 +14,7 @@ from voidps.streaming import fragments
 from voidps.streaming.fragments import Fragments, Stretch
 from voidps.streaming.messages import Effort, Limit, MergedParts, PartDetails, Plan, StreamingRest
 from voidps.streaming.rounds import Rounds
-from voidps.testing import Cluster
+from voidps.testing import Cluster, MemoryNetwork
 
 
 @pytest.mark.parametrize("rejoin_timeout", [6, 8])
@@ -86,3 +86,20 @@ async def test_a_restarted_worker_hears_its_position_before_its_relay_gives_it_t
             assert successor.start_position == (3, 0)
             await finish(stayer, successor)
         await stayer.shutdown()
+
+
+@simulated
+async def test_a_relay_that_dials_again_while_a_busy_master_admits_it_is_admitted_once():
+    async with Cluster(drivers=EXACT, network=MemoryNetwork(delay=0.01)) as cluster:
+        async with cluster.master.provider.drivers[0].context.exclusive():
+            relay = await cluster.relay(rank=0)
+            await asyncio.sleep(1)
+            context = relay.provider.drivers[0].context
+            context.hang_up(next(iter(context.peers)).id, "it has found a nearer way")
+            await asyncio.sleep(1)
+        async with cluster.model_server(zeros(), 0, relay=relay.address) as worker:
+            await add_ones(worker, 3, 1)
+            await worker.finish()
+        summary = await cluster.master.finish()
+    assert summary["outcome"] == "finished"
+    assert [row["rank"] for row in summary["relays"]] == [0]

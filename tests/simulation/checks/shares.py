@@ -43,7 +43,9 @@ def check_mean(world, page):
         team = Counter(part.worker for part in page.parts if part.parcel is parcel)
         by_team[frozenset(team)] = max(by_team[frozenset(team)], share / max(team.values()))
     # The rests make up a whole without the last part of a worker that has vanished.
-    resting = {part.worker for part in page.parts if isinstance(part.update, StreamingRest)}
+    # One that has left with an empty rest is like it.
+    rests = (part for part in page.parts if isinstance(part.update, StreamingRest))
+    resting = {rest.worker for rest in rests if rest.parcel.value.any()}
     total = _largest_sum(by_team, page.live | resting if resting else frozenset().union(*by_team))
     assert total < 1 + DUST, f"a round's shares add up to {total:g}"
 

@@ -44,7 +44,7 @@ class Admission:
         self.reports = Reports(core.router, recorder)
         self._membership, self._life, self._router = core.membership, core.life, core.router
         self._drivers, self._shards, self._files = drivers, shards, files
-        self._relays = relays
+        self._relays, self._relays_lock = relays, asyncio.Lock()
         self._ending: JobEnded | None = None
         self._at_the_door: dict[Link, int | None] = {}
         """The ranks that waiting workers ask for."""
@@ -57,14 +57,12 @@ class Admission:
         membership = self._membership
         if hello.role is NodeRole.MASTER or (hello.rank or 0) < 0:
             raise HandshakeError("a job has one master, and ranks start at 0")
+        if hello.role is NodeRole.RELAY:
+            await self._admit_relay(link, hello)
+            return
         await self.greeter.check(hello)
         if hello.role is NodeRole.SHARD:
             await self._welcome(self._shards.admit(hello, link.address), link, hello)
-            return
-        if hello.role is NodeRole.RELAY:
-            number = self._relays.number_for(hello)
-            relay = Peer(hello.node, hello.role, number, hello.address, _relay_of(link))
-            await self._welcome(relay, link, hello)
             return
         # Which ranks are free is known only once the earlier workers are back or given up on.
         takes_any_rank = hello.rank is None and not hello.is_observer
@@ -75,6 +73,14 @@ class Admission:
             await self._admit_worker(link, hello)
         finally:
             self._at_the_door.pop(link, None)
+
+    async def _admit_relay(self, link: Link, hello: Hello) -> None:
+        """One at a time, since a relay may dial again before the drivers have heard of it."""
+        async with self._relays_lock:
+            await self.greeter.check(hello)
+            number = self._relays.number_for(hello)
+            relay = Peer(hello.node, hello.role, number, hello.address, _relay_of(link))
+            await self._welcome(relay, link, hello)
 
     async def _admit_worker(self, link: Link, hello: Hello) -> None:
         membership = self._membership
