@@ -5,24 +5,11 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
+from tests.relays.trees import all_add_ones, behind, relay_numbers
+from tests.replica.jobs import EXACT, finish
 from tests.simulated import simulated
+from voidps import ConfigurationError, HandshakeError
 from voidps.testing import Cluster, MemoryNetwork
-
-
-def behind(cluster, *relays, size=100):
-    """A worker for each of the relays, where None stands for the master."""
-    addresses = [relay and relay.address for relay in relays]
-    servers = (cluster.model_server(zeros(size), n, relay=a) for n, a in enumerate(addresses))
-    return together(*servers)
-
-
-def relay_numbers(cluster):
-    return [row.get("relay") for row in cluster.master.stats["workers"]]
-
-
-async def all_add_ones(workers, steps, pause=0.0):
-    await asyncio.gather(*(add_ones(worker, steps, pause) for worker in workers))
 
 
 @pytest.mark.parametrize("drivers", [EXACT, {"streaming": {}}, {"averaging": {}}])
@@ -39,7 +26,7 @@ async def test_workers_at_every_depth_end_with_one_model(drivers):
         assert summary["identical"]
         assert ends == [{"outcome": "finished"}] * 2
         assert [row.get("relay") for row in summary["relays"]] == [None, 0]
-        expected = 200 if drivers is EXACT else pytest.approx(40, rel=0.05)
+        expected = 200 if drivers is EXACT else pytest.approx(40, rel=0.001)
         assert workers[0].params["w"].mean() == expected
 
 
@@ -69,3 +56,67 @@ async def test_workers_fall_back_on_the_parent_and_return(fault):
             await training
             await finish(*workers)
             assert {*np.concatenate([worker.params["w"] for worker in workers])} == {1200}
+
+
+@simulated
+async def test_the_end_waits_for_workers_whose_relay_has_died():
+    async with Cluster(drivers=EXACT, workers=2) as cluster:
+        relay = await cluster.relay()
+        async with behind(cluster, None, relay) as (direct, relayed):
+            await all_add_ones([direct], 1)
+            finishing = asyncio.create_task(direct.finish())
+            cluster.network.kill("relay-0")
+            await all_add_ones([relayed], 3)
+            await asyncio.gather(relayed.finish(), finishing)
+            await relay.__aexit__(asyncio.CancelledError)
+            assert set(direct.params["w"]) == {4}
+
+
+@simulated
+async def test_workers_behind_a_relay_outlive_their_master(tmp_path):
+    async with Cluster(drivers=EXACT, workers=2, output=tmp_path) as cluster:
+        relay = await cluster.relay()
+        async with behind(cluster, relay, relay) as workers:
+            training = asyncio.create_task(all_add_ones(workers, 40, 0.1))
+            await asyncio.sleep(1.05)
+            await cluster.restart_master()
+            await training
+            assert relay_numbers(cluster) == [0, 0]
+            await finish(*workers)
+            assert set(workers[0].params["w"]) == {80}
+
+
+@simulated
+async def test_a_relay_with_other_options_is_refused_by_name():
+    async with Cluster(drivers={"streaming": {"bits": 4}}) as cluster:
+        relay = await cluster.relay(drivers={"streaming": {}})
+        with pytest.raises(HandshakeError, match="option 'bits' is 1 there and 4 in the job"):
+            await relay.finish()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"relay": None}, "relay: is needed"),
+        ({"shards": 1}, "shards: rule out relays"),
+        ({"relay": "10.0.0.1:7071"}, "relay: listening on 10.0.0.1:7071 lets anyone"),
+        ({"relay": "127.0.0.1:7071", "parent": "127.0.0.1:7071"}, "own parent"),
+    ],
+)
+@simulated
+async def test_a_relay_that_cannot_work_says_why(changes, cause):
+    async with Cluster() as cluster:
+        with pytest.raises(ConfigurationError, match=cause):
+            await cluster.relay(**changes)
+
+
+async def test_relays_carry_an_encrypted_job_over_real_sockets(tmp_path):
+    (secret := tmp_path / "secret").write_text("a long enough secret, for a test only")
+    async with Cluster(sockets=True, workers=2, secret_file=secret) as cluster:
+        outer = await cluster.relay()
+        inner = await cluster.relay(parent=outer.address)
+        async with behind(cluster, outer, inner) as workers:
+            await all_add_ones(workers, 5)
+            await finish(*workers)
+        assert (await cluster.master.finish())["identical"]
+        assert workers[0].params["w"].min() > 0
