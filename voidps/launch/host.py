@@ -44,6 +44,8 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
                 await node.run_worker()
             else:
                 on_listening(node.address)
+                if node.role is NodeRole.RELAY:
+                    await node._wait_for_scripts()
                 await node.finish()
             return await node._wait_for_scripts()
 

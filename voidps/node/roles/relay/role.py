@@ -54,11 +54,12 @@ class RelayRole(JoiningRole):
 
     async def finish(self, stop: bool) -> dict[str, Any]:
         await self.life.wait(lambda: self.ending and not self._passages.has_peers)
+        await self.leave()
         return {"outcome": self.ending.outcome.value if self.ending else None}
 
     async def wait_for_scripts(self) -> None:
-        """After the run: a script that has another has to tell the master, through this relay."""
-        await self.life.until(lambda: self.master is None or self.life.failure)
+        """Before `finish`: a script that has another run tells the master through this relay."""
+        await self.life.wait(lambda: self.ending and self.master is None)
 
     async def interrupt(self) -> None:
         raise ConfigurationError("only the master or a shard can interrupt a job")
