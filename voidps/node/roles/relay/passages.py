@@ -27,7 +27,7 @@ from voidps.wire import VoidMessage
 
 
 @dataclass(eq=False)
-class _Passage:
+class _TunnelEnd:
     number: int
     link: Link
     reader: asyncio.Task[None] = field(init=False)
@@ -43,8 +43,8 @@ class Passages:
         self._router, self._background = core.router, core.life.background
         self._budget = core.config.buffer_bytes
         self._tell_master, self._link_up = tell_master, master
-        self._open: dict[int, _Passage] = {}
-        self._by_peer: dict[str, _Passage] = {}
+        self._open: dict[int, _TunnelEnd] = {}
+        self._by_peer: dict[str, _TunnelEnd] = {}
         self._numbers = itertools.count(1)
         core.router.route(Admitted, self._on_admitted, [NodeRole.MASTER])
         core.router.route(Downward, self._on_downward, [NodeRole.MASTER])
@@ -57,7 +57,7 @@ class Passages:
 
     def open(self, link: Link, first: list[memoryview]) -> None:
         number = next(self._numbers)
-        passage = self._open[number] = _Passage(number, link)
+        passage = self._open[number] = _TunnelEnd(number, link)
         self._tell_master(TunnelOpened(number, link.address))
         self._tell_master(Upward(number, 0, as_arrays(first)))
         passage.reader = self._background.spawn(self._read(passage))
@@ -74,7 +74,7 @@ class Passages:
         passages, self._open = self._open.values(), {}
         return [self._background.spawn(_shut(each.link, reason)) for each in passages]
 
-    async def _read(self, passage: _Passage) -> None:
+    async def _read(self, passage: _TunnelEnd) -> None:
         """A launcher's link is read here for good, and a node's until it is a peer."""
         try:
             while True:
@@ -82,7 +82,7 @@ class Passages:
         except PeerLostError as error:
             self._lose(passage, error)
 
-    async def _pass_up(self, passage: _Passage, ordinal: int, frames: list[memoryview]) -> None:
+    async def _pass_up(self, passage: _TunnelEnd, ordinal: int, frames: list[memoryview]) -> None:
         if passage.number not in self._open:
             return
         if ordinal and len(frames) == 1 and self._router.links.codec.kind_of(frames) is Report:
@@ -93,7 +93,7 @@ class Passages:
         if (link_up := self._link_up()).queued_bytes > self._budget:
             await link_up.drain(self._budget)
 
-    def _send_reports(self, passage: _Passage) -> None:
+    def _send_reports(self, passage: _TunnelEnd) -> None:
         if passage.reports:
             self._tell_master(Digest.of([(passage.number, 0.0, passage.reports)]))
             passage.reports = []
@@ -124,7 +124,7 @@ class Passages:
         if passage := self._by_peer.pop(peer.id, None):
             self._lose(passage, error.__cause__ or error)
 
-    def _lose(self, passage: _Passage, cause: BaseException) -> None:
+    def _lose(self, passage: _TunnelEnd, cause: BaseException) -> None:
         if self._open.pop(passage.number, None):
             self._send_reports(passage)
             self._tell_master(TunnelShut(passage.number, str(cause)))
