@@ -10,7 +10,7 @@ from argparse import Namespace
 from ruamel.yaml import YAML
 
 from benchmarks import harness
-from benchmarks.ddp import faults, letters, plot, quality, results, rounds, speed
+from benchmarks.ddp import faults, letters, plot, quality, results, rounds, sites, speed
 from benchmarks.ddp.diloco import DiLoCo
 from benchmarks.ddp.methods import Alone, Ddp, Method, PowerSgd, Voidps
 from benchmarks.ddp.workloads import Letters
@@ -23,6 +23,7 @@ ROWS = {
     "share": letters.share,
     "time-to-loss": letters.time_to_loss,
     "delayed": letters.delayed,
+    "sites": sites.two_sites,
     "rounds": rounds.bytes_a_round,
     "slow": speed.slow_link,
     "unshaped": speed.unshaped,
@@ -56,7 +57,15 @@ def main() -> None:
     add("--links", nargs="+", default=["100mbit"], help="rates for tc, unshaped or loopback")
     cases = sized(list(quality.CASES), ["mlp-4-adam", "cnn-4-sgd"])
     add("--cases", nargs="+", choices=quality.CASES, default=cases, help="of the row accuracy")
-    add("--workers", type=int, help="on Letters; 4, or 8 in the row delayed")
+    add("--workers", type=int, help="on Letters; 4, or 8 in the rows delayed and sites")
+    layouts = list(sites.LAYOUTS)
+    add(
+        "--layouts",
+        nargs="+",
+        choices=layouts,
+        default=sized(layouts, layouts[:1]),
+        help="of sites",
+    )
     add("--width", type=int, default=Letters.width, help="of the transformer of Letters")
     add("--steps", type=int, default=Letters.steps, help="for each worker, on Letters")
     add("--stretch", type=int, nargs="+", help="the steps that the row time-to-loss tries")

@@ -73,8 +73,8 @@ def run(job: Job) -> Outcome:
     model, count = job.workload.model(), 1 if job.only_first else job.workload.workers
     with tempfile.TemporaryDirectory() as folder, hosts(count + 1, job.link) as machines:
         meeting = Meeting(Path(folder), machines[-1], count)
-        nodes = [(_work, job, meeting, machines[rank], rank, model) for rank in range(count)]
-        figures = fork_all(nodes + [(_serve, job, meeting)] * job.method.has_server)
+        nodes = [(work, job, meeting, machines[rank], rank, model) for rank in range(count)]
+        figures = fork_all(nodes + [(serve, job, meeting)] * job.method.has_server)
     return Outcome(figures[:count], *figures[count:])
 
 
@@ -110,13 +110,13 @@ def fork_all(nodes: list[tuple[Any, ...]]) -> list[Any]:
                 process.join()
 
 
-def _serve(job: Job, meeting: Meeting) -> int:
+def serve(job: Job, meeting: Meeting) -> int:
     meeting.master.enter()
     job.method.serve(meeting)
     return meeting.master.bytes_both_ways()
 
 
-def _work(job: Job, meeting: Meeting, host: Host, rank: int, model: nn.Module) -> Figures:
+def work(job: Job, meeting: Meeting, host: Host, rank: int, model: nn.Module) -> Figures:
     host.enter()
     os.nice(sized(10, 0))  # the master stands for a machine of its own, and should not queue
     workload, figures, kept = job.workload, Figures(), []

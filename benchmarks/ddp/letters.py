@@ -22,7 +22,7 @@ def scores(options: Namespace) -> None:
     """The peers' losses and no times, so a busy machine will do. Other rows can reuse them."""
     header("Letters", "Loss", "Seeds")
     for method in options.methods or [ALONE, DDP, *compressing_peers()]:
-        losses = [_loss(options, method, workload) for workload in _workloads(options)]
+        losses = [_loss(options, method, workload) for workload in workloads_of(options)]
         line(method, *cells(losses, 4))
 
 
@@ -31,7 +31,7 @@ def share(options: Namespace) -> None:
     every_other_step = Voidps(options.driver.driver, options.driver.options | {"frequency": 2})
     ours = [options.driver, every_other_step, Voidps("gradient_sharing")]
     methods = options.methods or [*ours, *compressing_peers(), DDP]
-    workloads = _workloads(options)
+    workloads = workloads_of(options)
     parameters = sum(parameter.numel() for parameter in workloads[0].model().parameters())
     for link in options.links:
         costs = "ms a step", "Times no communication", "Bits a parameter and step, both ways"
@@ -44,7 +44,7 @@ def share(options: Namespace) -> None:
             seconds, floor = (_median(runs, "seconds_a_step") for runs in (outcomes, floors))
             bits = 8 * _median(outcomes, "bytes_a_step") / parameters
             costs = f"{1e3 * seconds:.1f}", f"{seconds / floor:.2f}", f"{bits:.2f}"
-            line(method, *_quality(options, workloads, outcomes), *costs, *_pace(outcomes))
+            line(method, *quality(options, workloads, outcomes), *costs, *pace(outcomes))
         alone = cells([_loss(options, ALONE, workload) for workload in workloads], 4)
         line(ALONE, *alone, "0%", "", f"{1e3 * floor:.1f}", "1.00", "0", *[""] * len(PACE))
     print(f"\n{HOW_PEERS_RUN}")
@@ -52,14 +52,14 @@ def share(options: Namespace) -> None:
 
 def time_to_loss(options: Namespace) -> None:
     """Stretch each method's schedule until it ends at DDP's loss, and compare the wall times."""
-    workloads = _workloads(options)
+    workloads = workloads_of(options)
     lengths = options.stretch or [round(workloads[0].steps * factor) for factor in STRETCHES]
     for link in options.links:
         theirs = [_whole(options, DDP, workload, link) for workload in workloads]
         columns = "Steps", "Loss", "Seeds", "Reaches DDP's", "Seconds", "Times sooner"
         header(_title(workloads, link), *columns, *PACE)
         goal, limit = [each.score for each in theirs], _median(theirs, "seconds")
-        line(DDP, workloads[0].steps, *cells(goal, 4), "", f"{limit:.1f}", "1.0", *_pace([]))
+        line(DDP, workloads[0].steps, *cells(goal, 4), "", f"{limit:.1f}", "1.0", *pace([]))
         for method in options.methods or [options.driver]:
             for steps in lengths:
                 outcomes = []
@@ -72,7 +72,7 @@ def time_to_loss(options: Namespace) -> None:
                 seconds = _median(outcomes, "seconds")
                 times = f"{seconds:.1f}", f"{limit / seconds:.1f}"
                 verdict = "yes" if reaches else "no"
-                line(method, steps, *cells(losses, 4), verdict, *times, *_pace(outcomes))
+                line(method, steps, *cells(losses, 4), verdict, *times, *pace(outcomes))
                 if reaches:
                     break
     print(f"\n{HOW_PEERS_RUN}")
@@ -83,7 +83,7 @@ def delayed(options: Namespace) -> None:
 
     Waiting is `seconds_waiting` in `server.stats` over the wall time of the same steps.
     """
-    workloads, link = _workloads(options, workers=sized(8, 2)), options.links[0]
+    workloads, link = workloads_of(options, workers=sized(8, 2)), options.links[0]
     title = f"{_title(workloads, link)}, {1e3 * DELAY:.0f} ms each way"
     waiting = "Time spent waiting", "By the worst worker"
     header(title, "Loss", "Seeds", "Share", "Seeds", "ms a step", *waiting, *PACE)
@@ -101,7 +101,7 @@ def delayed(options: Namespace) -> None:
         ]
         waiting = (f"{mean(shares):.1%}", f"{max(shares):.1%}") if shares else ("not counted", "")
         step = f"{1e3 * _median(outcomes, 'seconds_a_step'):.1f}"
-        line(method, *_quality(options, workloads, outcomes), step, *waiting, *_pace(outcomes))
+        line(method, *quality(options, workloads, outcomes), step, *waiting, *pace(outcomes))
 
 
 def compressing_peers() -> list[Method]:
@@ -113,7 +113,7 @@ def compressing_peers() -> list[Method]:
     return [POWERSGD, DiLoCo()]
 
 
-def _workloads(options: Namespace, workers: int = Letters.workers) -> list[Letters]:
+def workloads_of(options: Namespace, workers: int = Letters.workers) -> list[Letters]:
     size = options.workers or workers, options.width, options.steps
     return [Letters(*size, seed) for seed in options.seeds]
 
@@ -136,7 +136,7 @@ def _loss(options: Namespace, method: Method, workload: Letters) -> float:
     return options.results.scored(method, workload, curve=_is_plotted(workload)).score
 
 
-def _quality(options: Namespace, workloads: list[Letters], outcomes: list[Outcome]) -> list[str]:
+def quality(options: Namespace, workloads: list[Letters], outcomes: list[Outcome]) -> list[str]:
     """The loss and the share of the gap, each as a mean and by seed."""
     shares = []
     for workload, outcome in zip(workloads, outcomes, strict=True):
@@ -146,7 +146,7 @@ def _quality(options: Namespace, workloads: list[Letters], outcomes: list[Outcom
     return [*losses, f"{mean(shares):.1%}", ", ".join(f"{each:.0%}" for each in shares)]
 
 
-def _pace(outcomes: Iterable[Outcome]) -> list[str]:
+def pace(outcomes: Iterable[Outcome]) -> list[str]:
     """What the workers of the streaming driver said after their last steps."""
     stats = [worker.last_stats for outcome in outcomes for worker in outcome.workers]
 

@@ -27,15 +27,11 @@ FORK = multiprocessing.get_context("fork")
 NEVER_FREED: list[object] = []
 
 
-class Meeting:
-    """What the nodes of a run have in common, made before the fork."""
+class Listener:
+    """How one forked node tells the others which port it got."""
 
-    def __init__(self, folder: Path, master: Host, workers: int) -> None:
-        self.folder, self.master, self.workers = folder, master, workers
-        self.secret = folder / "job.secret"
-        self.secret.write_text(secrets.token_hex(32))
-        self.barrier, self.is_over = FORK.Barrier(workers), FORK.Event()
-        self.workers_ended = FORK.Value("i", 0)
+    def __init__(self, host: Host) -> None:
+        self.host = host
         self._port, self._listening = FORK.Value("i", 0), FORK.Event()
 
     def announce(self, address: str) -> None:
@@ -43,9 +39,21 @@ class Meeting:
         self._listening.set()
 
     def address(self) -> str:
-        """Where the workers find the method's server, once it listens."""
+        """It waits until the node listens."""
         self._listening.wait()
-        return f"{self.master.ip}:{self._port.value}"
+        return f"{self.host.ip}:{self._port.value}"
+
+
+class Meeting(Listener):
+    """What the nodes of a run have in common, made before the fork. Its address is the server's."""
+
+    def __init__(self, folder: Path, master: Host, workers: int) -> None:
+        super().__init__(master)
+        self.folder, self.master, self.workers = folder, master, workers
+        self.secret = folder / "job.secret"
+        self.secret.write_text(secrets.token_hex(32))
+        self.barrier, self.is_over = FORK.Barrier(workers), FORK.Event()
+        self.workers_ended = FORK.Value("i", 0)
 
 
 @dataclass

@@ -61,7 +61,9 @@ class Job:
 
     def wait_until_all_train(self):
         before = list(self.steps)
-        _wait(lambda: all(self.steps[life] > before[life] + 2 for life in self.life_of.values()))
+        wait_until(
+            lambda: all(self.steps[life] > before[life] + 2 for life in self.life_of.values())
+        )
 
     def _settle_in(self, node):
         logging.disable(logging.WARNING)
@@ -133,7 +135,7 @@ def run(kinds, link, failure_timeout=2, seed=0, start_method="fork"):
         job = Job(places, Path(folder), failure_timeout, multiprocessing.get_context(start_method))
         try:
             job.start(MASTER)
-            _wait(lambda: job.port.value)
+            wait_until(lambda: job.port.value)
             for rank in range(WORKERS):
                 job.start(rank)
             job.wait_until_all_train()
@@ -154,7 +156,7 @@ def run(kinds, link, failure_timeout=2, seed=0, start_method="fork"):
         return done, int(model[:, 0].sum())
 
 
-def _wait(condition):
+def wait_until(condition):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "the job does not go on"
