@@ -1,12 +1,14 @@
 """Relays under `voidps run` and `voidps node`, as real processes."""
 
-import json
+import asyncio
 import re
 import signal
 
-from tests.launch.commands import COUNTER, survivors
+from tests.launch.commands import COUNTER, PATIENCE, survivors
 from tests.launch.test_node import start_master, start_worker
 from tests.launch.test_several_runs import FOLDS, MODELS, models
+from voidps import VoidConfiguration
+from voidps.node import JobControl
 
 NUMBERED = (
     COUNTER
@@ -16,15 +18,13 @@ print(f"rank {server.rank} was number {config.local_rank}, {os.environ.get('LOCA
 )
 
 
-def wait_for_status(job, address, condition):
-    """The watch ends with the job, or the expectation with its patience."""
-    watch = job.start("status", address, "--json", "--watch")
-    seen = 1
-    while not condition(status := json.loads(watch.expect(r"(?m)^\{.*", seen)[-1])):
-        seen += 1
-        assert seen < 120, status
-    watch.kill_all()
-    return status
+def wait_for_status(address, condition):
+    async def watch():
+        async with asyncio.timeout(PATIENCE), JobControl(VoidConfiguration(master=address)) as job:
+            while not condition(await job.status()):
+                await asyncio.sleep(0.1)
+
+    asyncio.run(watch())
 
 
 def relays_of(rows):
@@ -36,11 +36,11 @@ def test_run_spreads_workers_over_relays_and_restarts_a_dead_one(job):
     run = job.run(GATE=job.gate)
     [address] = run.expect(r"the master is at (\S+)")
     run.expect("waits", 3)
-    wait_for_status(job, address, lambda status: relays_of(status["workers"]) == [0, 0, 1])
+    wait_for_status(address, lambda status: relays_of(status["workers"]) == [0, 0, 1])
     for relay in run.hosted("relay"):
         relay.kill()
     run.expect(r"relay \d died \(killed by SIGKILL\); restarting it \(1 of 3\)", 2)
-    wait_for_status(job, address, lambda status: relays_of(status["workers"]) == [0, 0, 1])
+    wait_for_status(address, lambda status: relays_of(status["workers"]) == [0, 0, 1])
     processes = run.descendants()
     job.gate.touch()
     output = run.ends_with(0)
@@ -64,10 +64,10 @@ def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
 
     def is_a_chain(status):
         parents = {r["rank"]: r.get("relay") for r in status["relays"] if r["state"] == "serving"}
-        first, *others = relays_of(status["workers"])
-        return first is None and [parents.get(each) is not None for each in others] == [True] * 2
+        site = next((number for number in parents if parents[number] is None), "none yet")
+        return [parents.get(each) for each in relays_of(status["workers"])] == [None, site, site]
 
-    wait_for_status(job, address, is_a_chain)
+    wait_for_status(address, is_a_chain)
     job.gate.touch()
     output = machine.ends_with(0)
     alone.ends_with(0)
@@ -100,7 +100,7 @@ def test_a_relay_serves_each_run_of_a_script(job):
     run = job.run(GATE=job.gate)
     [address] = run.expect(r"the master is at (\S+)")[:1]
     run.expect("waits", 2)
-    wait_for_status(job, address, lambda status: relays_of(status["workers"]) == [0, 0])
+    wait_for_status(address, lambda status: relays_of(status["workers"]) == [0, 0])
     job.gate.touch()
     assert "died" not in run.ends_with(0)
     assert models(job.output) == MODELS

@@ -28,6 +28,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     """
     signalled = asyncio.Event()
     joined = asyncio.Event()
+    served = asyncio.Event()
 
     def on_signal() -> None:
         if signalled.is_set() and joined.is_set() and node.stats.get("waiting_for_room"):
@@ -47,6 +48,7 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
                 if node.role is NodeRole.RELAY:
                     await node._wait_for_scripts()
                 await node.finish()
+            served.set()
             return await node._wait_for_scripts()
 
     async def stop_when_signalled() -> None:
@@ -61,7 +63,9 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     try:
         finished_runs = await serving
     except asyncio.CancelledError:
-        return _ended(Outcome.INTERRUPTED)
+        # A relay that only lingers for the scripts has done its work.
+        is_done = served.is_set() and node.role is NodeRole.RELAY
+        return Exit(0) if is_done else _ended(Outcome.INTERRUPTED)
     except USAGE_ERRORS as error:
         return Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
     except VoidError as error:

@@ -10,9 +10,8 @@ from voidps.config import VoidConfiguration
 from voidps.launch.backends.child import Child
 from voidps.launch.nodes import NodeName, NodeSpec, thread_limits
 from voidps.launch.output import NodeOutput
-from voidps.node import Outcome
 
-# A relay also ends when its job fails. By then its workers have mostly gone too.
+# A scheduler signals the relay with its workers, which have mostly gone after this long.
 _SECONDS_BEFORE_A_RESTART = 1.0
 
 
@@ -32,7 +31,7 @@ async def own_relay(
         nonlocal relay
         relay = relay.replace(relay=address)
         if not workers.done():
-            workers.set_result(config.replace(relay=address, parent=parent))
+            workers.set_result(config.replace(relay=address))
 
     async def keep_running() -> None:
         for restarts in range(config.max_restarts + 1):
@@ -40,7 +39,7 @@ async def own_relay(
             output = NodeOutput(None, functools.partial(show, "relay"), on_listening)
             child = Child(node.command(), node.environment(thread_limits(1)), output.feed)
             ending = output.close(await child.run())
-            if ending.outcome is Outcome.FINISHED:
+            if ending.code == 0:
                 return
             await asyncio.sleep(_SECONDS_BEFORE_A_RESTART)
             if ending.misconfigured or restarts == config.max_restarts:
