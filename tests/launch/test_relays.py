@@ -53,6 +53,7 @@ def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
     job.write(NUMBERED, workers=3, master="127.0.0.1:0")
     master, address = start_master(job)
     flags = ("--set", f"master={address}", "--set", "relay=127.0.0.1:0", "--set", "script=gone.py")
+    flags += ("--set", "failure_timeout=4")  # for which it waits for another run
     site = job.start("node", "job.yaml", "--role", "relay", *flags)
     [relay] = site.expect(r"the relay is listening at (\S+)")
     alone = start_worker(job, address, "--rank", 0, GATE=job.gate)
@@ -74,7 +75,6 @@ def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
     master.ends_with(0)
     assert re.findall(r"rank 2 was number (\d), None", output) == ["1"]
     assert job.model()["count"].tolist() == [20] * 3
-    site.process.send_signal(signal.SIGTERM)  # it would wait a while for another run
     assert "the relay has finished" in site.ends_with(0)
 
 

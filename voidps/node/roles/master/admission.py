@@ -78,6 +78,7 @@ class Admission:
         """One at a time, since a relay may dial again before the drivers have heard of it."""
         async with self._relays_lock:
             await self.greeter.check(hello)
+            await self._relays.drop_predecessor(hello)
             number = self._relays.number_for(hello)
             relay = Peer(hello.node, hello.role, number, hello.address, _relay_of(link))
             await self._welcome(relay, link, hello)

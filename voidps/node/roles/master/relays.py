@@ -32,6 +32,12 @@ class Relays:
             core.router.route(kind, handler, [NodeRole.RELAY])  # type: ignore[arg-type]
         core.router.on_lost.append(self._on_lost)
 
+    async def drop_predecessor(self, hello: Hello) -> None:
+        """A new process with a relay's address and number shows that relay dead, missed or not."""
+        for peer in list(self._router.peers.values()) if not hello.run else ():
+            if (peer.role, peer.rank, peer.address) == (hello.role, hello.rank, hello.address):
+                await self._router.links.detach(peer.id, "it has been restarted")
+
     def number_for(self, hello: Hello) -> int:
         """The one that it asks for or had, if that is free."""
         if self._config.shards:
