@@ -60,9 +60,6 @@ class Job:
         self.has_begun, self.is_over = processes.RawValue("b"), processes.RawValue("b")
         self.running = {}
 
-    def __getstate__(self):
-        return vars(self) | {"running": {}, "processes": None}
-
     def start(self, node):
         target = self._relay if node < MASTER else self._serve if node == MASTER else self._work
         self.running[node] = self.processes.Process(target=target, args=(node,))
@@ -158,10 +155,10 @@ def inflict(job, faults, rng):
         job.wait_until_all_are_in_place()
 
 
-def run(driver, faults, link, failure_timeout=2, seed=0, start_method="fork"):
+def run(driver, faults, link, failure_timeout=2, seed=0):
     """The steps in the model. Raises `AssertionError` unless every copy has exactly these."""
     with hosts(RELAYS + 1 + WORKERS, link) as places, tempfile.TemporaryDirectory() as folder:
-        processes = multiprocessing.get_context(start_method)
+        processes = multiprocessing.get_context("fork")
         job = Job(driver, places, Path(folder), failure_timeout, processes)
         try:
             for node in (MASTER, *range(RELAYS)):
@@ -189,10 +186,12 @@ def run(driver, faults, link, failure_timeout=2, seed=0, start_method="fork"):
 
 def relays(options):
     rng = random.Random(options.seed)
-    kinds = sized(list(KINDS) * 5, KINDS[-1:] if has_namespaces() else KINDS[:1])
+    kinds = sized(list(KINDS) * 5, [*KINDS[:2], *KINDS[3:] * has_namespaces()])
     header("Driver", *KINDS, "Until the workers had moved", "Steps in the model", "Sums")
-    for driver in list(EXACT)[sized(0, 1) :]:
-        faults = [(kind, rng.randrange(RELAYS), rng.random() < 0.5) for kind in kinds]
+    for driver in EXACT:
+        # Each kind is lasting and brief in turn.
+        turns = ((kind, sum(divmod(index, len(KINDS))) % 2) for index, kind in enumerate(kinds))
+        faults = [(kind, rng.randrange(RELAYS), turn == 0) for kind, turn in turns]
         rng.shuffle(faults)
         steps = run(driver, faults, "unshaped", seed=options.seed)
         counts, lasting = Counter(kinds), sum(is_lasting for *_, is_lasting in faults)

@@ -32,7 +32,7 @@ def relays_of(rows):
 
 
 def test_run_spreads_workers_over_relays_and_restarts_a_dead_one(job):
-    job.write(NUMBERED, workers=3, relays=2)
+    job.write(NUMBERED, workers=3, relays=2, failure_timeout=4)
     run = job.run(GATE=job.gate)
     [address] = run.expect(r"the master is at (\S+)")
     run.expect("waits", 3)
@@ -50,10 +50,9 @@ def test_run_spreads_workers_over_relays_and_restarts_a_dead_one(job):
 
 
 def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
-    job.write(NUMBERED, workers=3, master="127.0.0.1:0")
+    job.write(NUMBERED, workers=3, master="127.0.0.1:0", failure_timeout=4)
     master, address = start_master(job)
     flags = ("--set", f"master={address}", "--set", "relay=127.0.0.1:0", "--set", "script=gone.py")
-    flags += ("--set", "failure_timeout=4")  # for which it waits for another run
     site = job.start("node", "job.yaml", "--role", "relay", *flags)
     [relay] = site.expect(r"the relay is listening at (\S+)")
     alone = start_worker(job, address, "--rank", 0, GATE=job.gate)
