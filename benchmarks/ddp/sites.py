@@ -7,14 +7,16 @@ bytes are those of the interface, headers included. A worker's are those that it
 import asyncio
 import tempfile
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from multiprocessing.synchronize import Barrier
 from pathlib import Path
 from statistics import mean
 
 from benchmarks.ddp import letters
 from benchmarks.ddp.job import WARM_UP, Figures, Outcome, fork_all, serve, work
 from benchmarks.ddp.job import Job as Training
-from benchmarks.ddp.methods import Listener, Meeting, Voidps
+from benchmarks.ddp.methods import FORK, Listener, Meeting, Voidps
 from benchmarks.ddp.workloads import Letters
 from benchmarks.delay import delaying_proxy
 from benchmarks.harness import header, line, sized
@@ -99,11 +101,8 @@ def _run(method: Voidps, workload: Letters, layout: Layout) -> list[dict[str, ob
         hosts(1 + layout.far_sites, RATE, {0: "unshaped"}) as places,
     ):
         meeting = Meeting(Path(folder), places[0], workload.workers)
-        proxy = Listener(places[0])
-        workers, others = (
-            [],
-            [(serve, Training(method, workload), meeting), (_delay, meeting, proxy)],
-        )
+        proxy, workers = Listener(places[0]), []
+        servers = [(serve, Training(method, workload), meeting)]
         for number, host in enumerate(places[-2:]):
             is_far = number >= 2 - layout.far_sites
             relay = Listener(host) if layout.has_relays else None
@@ -111,15 +110,23 @@ def _run(method: Voidps, workload: Letters, layout: Layout) -> list[dict[str, ob
             site = Site(method.driver, method.options, way_to_master=way, relay=relay)
             ranks = range(half, workload.workers) if number else range(half)
             workers += [(work, Training(site, workload), meeting, host, r, model) for r in ranks]
-            others += [(site.run_relay, meeting, relay)] if relay else []
-        return [asdict(figures) for figures in fork_all(workers + others)[: len(workers)]]
+            servers += [(site.run_relay, meeting, relay)] if relay else []
+        all_gone = FORK.Barrier(len(servers) + 1)  # their last words pass the proxy
+        nodes = [*workers, *((_then_wait, all_gone, *server) for server in servers)]
+        figures = fork_all([*nodes, (_delay, meeting, proxy, all_gone)])
+        return [asdict(each) for each in figures[: len(workers)]]
 
 
-def _delay(meeting: Meeting, proxy: Listener) -> None:
+def _then_wait(barrier: Barrier, function: Callable[..., object], *arguments: object) -> None:
+    function(*arguments)
+    barrier.wait()
+
+
+def _delay(meeting: Meeting, proxy: Listener, all_gone: Barrier) -> None:
     proxy.host.enter()
     with delaying_proxy(meeting.address(), DELAY) as address:
         proxy.announce(address)
-        meeting.is_over.wait()
+        all_gone.wait()
 
 
 def _far_workers(outcome: Outcome, layout: Layout) -> list[Figures]:
