@@ -188,7 +188,7 @@ def relays(options):
     rng = random.Random(options.seed)
     kinds = sized(list(KINDS) * 5, [*KINDS[:2], *KINDS[3:] * has_namespaces()])
     header("Driver", *KINDS, "Until the workers had moved", "Steps in the model", "Sums")
-    for driver in EXACT:
+    for driver in sized(EXACT, ["streaming"]):
         # Each kind is lasting and brief in turn.
         turns = ((kind, sum(divmod(index, len(KINDS))) % 2) for index, kind in enumerate(kinds))
         faults = [(kind, rng.randrange(RELAYS), turn == 0) for kind, turn in turns]

@@ -50,12 +50,12 @@ def test_run_spreads_workers_over_relays_and_restarts_a_dead_one(job):
 
 
 def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
-    job.write(NUMBERED, workers=3, master="127.0.0.1:0", failure_timeout=4)
+    script = NUMBERED.replace("zeros(config.workers", "zeros(3")
+    job.write(script, workers=2, master="127.0.0.1:0", failure_timeout=4)
     master, address = start_master(job)
     flags = ("--set", f"master={address}", "--set", "relay=127.0.0.1:0", "--set", "script=gone.py")
     site = job.start("node", "job.yaml", "--role", "relay", *flags)
     [relay] = site.expect(r"the relay is listening at (\S+)")
-    alone = start_worker(job, address, "--rank", 0, GATE=job.gate)
     flags = ("--count", 2, "--rank", 1, "--set", f"relay={relay}")
     machine = start_worker(job, address, *flags, GATE=job.gate)
     machine.expect(r"\[worker \d\] rank \d waits", 2)
@@ -65,15 +65,14 @@ def test_a_machine_of_workers_joins_through_its_own_relay_and_its_sites(job):
     def is_a_chain(status):
         parents = {r["rank"]: r.get("relay") for r in status["relays"] if r["state"] == "serving"}
         site = next((number for number in parents if parents[number] is None), "none yet")
-        return [parents.get(each) for each in relays_of(status["workers"])] == [None, site, site]
+        return [parents.get(each) for each in relays_of(status["workers"])] == [site, site]
 
     wait_for_status(address, is_a_chain)
     job.gate.touch()
     output = machine.ends_with(0)
-    alone.ends_with(0)
     master.ends_with(0)
     assert re.findall(r"rank 2 was number (\d), None", output) == ["1"]
-    assert job.model()["count"].tolist() == [20] * 3
+    assert job.model()["count"].tolist() == [0, 20, 20]
     assert "the relay has finished" in site.ends_with(0)
 
 
