@@ -103,3 +103,31 @@ async def test_a_relay_that_dials_again_while_a_busy_master_admits_it_is_admitte
         summary = await cluster.master.finish()
     assert summary["outcome"] == "finished"
     assert [row["rank"] for row in summary["relays"]] == [0]
+
+
+@simulated
+async def test_a_worker_that_returns_is_not_taken_back_to_the_snapshot_that_it_left_unfetched():
+    network, model = MemoryNetwork(delay=0.01), zeros(1 << 16)
+    model["w"] += 1
+    drivers = {"gradient_sharing": {"threshold": 1, "scale": "sum"}}  # small entries, a long log
+    async with Cluster(drivers=drivers, network=network, failure_timeout=2) as cluster:
+        relay = await cluster.relay()
+        async with cluster.model_server(model, 0, relay=relay.address) as first:
+            network.throttle("worker-1", down=1e5)
+            second = cluster.model_server(zeros(1 << 16), 1, relay=relay.address)
+            joining = asyncio.create_task(second.launch())
+            await asyncio.sleep(1)
+            network.partition("worker-1", "relay-0")
+            network.throttle("worker-1")
+            await joining
+            for step in range(40):
+                if step == 10:
+                    network.heal()
+                for worker in first, second:
+                    worker.params["w"][0] += 1
+                    await worker.sync()
+                await asyncio.sleep(0.25)
+            assert [row["relay"] for row in cluster.master.stats["workers"]] == [0, 0]
+            await finish(first, second)
+            await second.shutdown()
+    assert (second.stats["updates_lost"], model["w"][0]) == (0, 81)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from voidps.replica.feeding.flow import Flow
 from voidps.replica.layout import Arrays
-from voidps.replica.log.protocol import SnapshotOffer
+from voidps.replica.log.protocol import Position, SnapshotOffer
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +18,15 @@ class Snapshot:
     def index(self) -> int:
         return self.offer.header.position.index
 
+    def is_before(self, position: Position | None) -> bool:
+        return position is not None and self.offer.header.position < position
+
 
 @dataclass(eq=False)
 class Feed:
     trains: bool
     flow: Flow
+    came_with: Position | None
     folded: int = 0
     folded_behind: int | None = None
     """If it is a relay: how far all of its workers have folded, as it last said."""

@@ -5,7 +5,8 @@
   offered a snapshot and then the entries after it. Meanwhile the log may grow to the model's size,
   so any link that is faster than the log catches up. A slower one is told.
 - Readers and the checkpoint share one snapshot. It is kept for a reader that is cut off, and a
-  second one is taken only if a slow link holds on to the first.
+  second one is taken only if a slow link holds on to the first, or a reader has been fed beyond
+  it elsewhere in the tree.
 """
 
 import itertools
@@ -93,7 +94,9 @@ class Feeds:
             reader.last_sent = None
 
     def add(self, name: str, position: Position | None, *, trains: bool) -> None:
-        reader = self._readers[name] = Feed(trains, Flow(self._budget, self._patience))
+        reader = self._readers[name] = Feed(trains, Flow(self._budget, self._patience), position)
+        if name in self._interrupted and self._interrupted[name].is_before(position):
+            del self._interrupted[name]
         if position is not None and self.lies_on_log(position) and name not in self._interrupted:
             reader.folded = reader.last_sent = position.index
             self.log.add_consumer(name, position.index)
@@ -227,7 +230,8 @@ class Feeds:
 
     def _offer_snapshot(self, name: str, reader: Feed, now: float) -> None:
         snapshot = self._interrupted.pop(name, None) or self._alive_snapshot()
-        if snapshot is None or not self._leads_on(snapshot.index):
+        is_of_use = snapshot is not None and not snapshot.is_before(reader.came_with)
+        if snapshot is None or not (is_of_use and self._leads_on(snapshot.index)):
             del snapshot
             if not self._make_room_for_snapshot(now):
                 return
