@@ -131,3 +131,34 @@ async def test_a_worker_that_returns_is_not_taken_back_to_the_snapshot_that_it_l
             await finish(first, second)
             await second.shutdown()
     assert (second.stats["updates_lost"], model["w"][0]) == (0, 81)
+
+
+@simulated
+async def test_a_new_master_waits_for_the_workers_whose_relay_died_with_the_last(tmp_path):
+    async with Cluster(drivers=EXACT, output=tmp_path, buffer_bytes=1024) as cluster:
+        relay = await cluster.relay()
+        async with cluster.model_server(zeros(), 0, relay=relay.address) as worker:
+            await add_ones(worker, 20, 0.1)
+            await asyncio.sleep(1)
+            cluster.network.kill("relay-0")
+            await cluster.restart_master()
+            await worker.finish()
+        await relay.__aexit__(asyncio.CancelledError)
+    assert (worker.params["w"] == 20).all()
+
+
+@simulated
+async def test_a_new_master_waits_for_the_copy_of_a_worker_whose_relay_dies_under_it(tmp_path):
+    async with Cluster(drivers=EXACT, output=tmp_path, buffer_bytes=1024) as cluster:
+        relay = await cluster.relay()
+        async with cluster.model_server(zeros(1 << 14), 0, relay=relay.address) as worker:
+            await add_ones(worker, 5, 0.1)
+            await asyncio.sleep(1)
+            cluster.network.throttle("worker-0", up=1e4)
+            await cluster.restart_master()
+            await asyncio.sleep(3)
+            assert cluster.master.stats["updates"] == 0  # it is still fetching
+            cluster.network.kill("relay-0", reset=True)
+            await worker.finish()
+        await relay.__aexit__(asyncio.CancelledError)
+    assert (worker.params["w"] == 5).all()

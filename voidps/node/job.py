@@ -60,6 +60,8 @@ class LinkedWorker:
     """Whether it had been in this run before this link."""
     has_finished: bool = False
     asked_to_stop: bool = False
+    has_relay: bool = False
+    """Then its link may end only for it to come back another way."""
 
 
 @dataclass(frozen=True)

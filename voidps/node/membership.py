@@ -19,7 +19,7 @@ from voidps.node.status import NodeState
 REMEMBERED_GUESTS = 100
 """Of the ranks beyond `workers` that nobody holds any more, the latest to have been taken."""
 
-_TIMEOUTS_TO_REROUTE = 4
+TIMEOUTS_TO_REROUTE = 4
 """A worker has to miss its relay, wait at its door, and reach the parent, which may be gone too."""
 
 
@@ -38,6 +38,8 @@ class Participant:
     is_moving: bool = False
     """It has said that it is about to dial again."""
     exit_code: int | None = None
+    has_relay: bool = False
+    """Even if it has had to dial the master this time."""
 
     @property
     def may_be_alive(self) -> bool:
@@ -62,6 +64,7 @@ class Membership:
         self.supervised = supervised
         self._awaited: set[int] = set()
         self._patience_ends = math.inf
+        self._rerouting_ends = -math.inf
 
     # Events
 
@@ -76,6 +79,10 @@ class Membership:
 
     def expect_until(self, patience_ends: float) -> None:
         self._patience_ends = patience_ends
+
+    def listening_since(self, now: float) -> None:
+        """A worker whose relay has died with the last master takes longer to find this one."""
+        self._rerouting_ends = now + TIMEOUTS_TO_REROUTE * self.failure_timeout
 
     def admit(self, joiner: Participant, now: float) -> None:
         peer = joiner.peer
@@ -112,8 +119,8 @@ class Membership:
             gone.state = NodeState.LEFT if gone.said_goodbye else NodeState.LOST
             is_rerouted = not gone.said_goodbye and (gone.is_moving or peer.via is not None)
             # Without a relay, its launcher is about to say whether the script failed.
-            if (is_rerouted or gone.launch_token) and self.phase.is_gathered:
-                patience = self.failure_timeout * (_TIMEOUTS_TO_REROUTE if is_rerouted else 1)
+            if is_rerouted or (gone.launch_token and self.phase.is_gathered):
+                patience = self.failure_timeout * (TIMEOUTS_TO_REROUTE if is_rerouted else 1)
                 self._await_until(now + patience)
                 self._awaited.add(peer.rank or 0)
         self._review()
@@ -128,7 +135,7 @@ class Membership:
         self._review()
 
     def tick(self, now: float) -> None:
-        if now >= self._patience_ends:
+        if (deadline := self.deadline) is not None and now >= deadline:
             self._awaited.clear()
             self._review()
 
@@ -146,6 +153,8 @@ class Membership:
 
     @property
     def deadline(self) -> float | None:
+        if any(rank in self.by_rank and self.by_rank[rank].has_relay for rank in self._awaited):
+            return max(self._patience_ends, self._rerouting_ends)
         return self._patience_ends if self._awaited else None
 
     def is_guest(self, rank: int) -> bool:

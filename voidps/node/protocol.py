@@ -57,6 +57,7 @@ class Hello(VoidMessage):
     """That of the last master to welcome it."""
     finished_runs: tuple[str, ...] = ()
     """Those that its script has finished before."""
+    has_relay: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tests.simulation.checks.shares import DUST
-from tests.simulation.scenario import EVERYONE, MASTER, WILD
+from tests.simulation.scenario import EVERYONE, FAILURE_TIMEOUT, MASTER, WILD
 from tests.simulation.steps import BLOCK, amounts
 from tests.simulation.training import rows_of
 
@@ -132,10 +132,14 @@ def _a_master_crashed(world, life):
 
 
 def _missed_a_recovery(world, life):
+    """An adopting master does not know whom to wait for, so a relay's end may do that too."""
+    relays = world.scenario.relays_above(life.host)
+    relays_ends = world.spells(["kill", "lost disk", "stop"], *relays) if relays else []
+    detours = [(begin, begin + 4 * FAILURE_TIMEOUT) for begin, _ in relays_ends]
     return any(
         begin < (master.had_a_model_at or master.ended_at) and end > master.began_at
         for master in world.lives_of(MASTER)[1:]
-        for begin, end in _hindrances(world, life.host)
+        for begin, end in _hindrances(world, life.host) + detours * master.adopts
     )
 
 

@@ -116,6 +116,7 @@ class DriverContext:
                 each.is_returning,
                 each.state is NodeState.FINISHED,
                 each.asked_to_stop,
+                each.has_relay,
             )
             for each in linked
             if each and each.peer.role is NodeRole.WORKER

@@ -136,6 +136,7 @@ class JoiningRole(BaseRole):
             launch_token=self.config.launch_token,
             generation=self.identity.generation,
             finished_runs=self.config.finished_runs,
+            has_relay=bool(self.way_up.relays),
         )
 
     async def dial_shard(self, index: int, address: str, timeout: float) -> Peer:

@@ -34,6 +34,7 @@ class RankRecord:
     """Whether the next master is to expect it back."""
     said_goodbye: bool = False
     exit_code: int | None = None
+    has_relay: bool = False
 
 
 @dataclass

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from voidps.errors import HandshakeError, ProtocolError
 from voidps.node import LinkedWorker, Peer, Phase, Tally
+from voidps.node.membership import TIMEOUTS_TO_REROUTE
 from voidps.replica.feeding.feeds import Feeds
 from voidps.replica.leases.lessor import Lessor
 from voidps.replica.leases.messages import LeaseWanted
@@ -119,8 +120,9 @@ class Leader:
         for name in self._workers.keys() - workers.keys():
             self._turns.forget(name)
         self._workers, self._relays, self._phase = workers, relays, phase
-        self.recovery.follow(workers)
-        if self.term is not None:
+        if self.term is None:
+            self.recovery.follow(workers)
+        else:
             self._reconcile(self.term)
 
     def receive(self, name: str, message: VoidMessage, now: float) -> None:
@@ -202,10 +204,12 @@ class Leader:
 
     def advance(self, now: float) -> None:
         """Do what has become possible. It follows every event."""
-        is_recovering = self.term is None and self._phase.is_gathered
-        if is_recovering and (copy := self.recovery.advance(is_started=self._phase.is_started)):
-            self._open_term(copy)
+        if self.term is None and self._phase.is_gathered:
+            patience = TIMEOUTS_TO_REROUTE * self._settings.patience
+            if copy := self.recovery.advance(now, patience, is_started=self._phase.is_started):
+                self._open_term(copy)
         if (term := self.term) is None:
+            self.deadline = self.recovery.deadline
             return
         if not self.bypass:
             self.apply_buffered(now)

@@ -7,6 +7,8 @@ it is the lowest rank's.
 
 The journal brings the checkpoint forward, but only if some worker has outlived its master. If
 none has, the workers' own saved states are those of the checkpoint's moment.
+
+A worker with a relay may change its link at any time, so a better copy that has gone is waited for.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +16,7 @@ from collections.abc import Callable, Mapping
 from voidps.errors import ConfigurationError, ProtocolError
 from voidps.node import LinkedWorker
 from voidps.replica.layout import Layout
-from voidps.replica.log.copy import Copy, check_offer
+from voidps.replica.log.copy import ORIGIN, Copy, check_offer
 from voidps.replica.log.entries import Entry
 from voidps.replica.log.protocol import (
     Outgoing,
@@ -41,6 +43,9 @@ class Recovery:
         self._out = out
         self._download: Download | None = None
         self._interrupted: Download | None = None
+        self.deadline: float | None = None
+        self._away: dict[int | None, Position] = {}
+        """By rank, the copies of those that may only be changing their link."""
 
     @property
     def layout(self) -> Layout | None:
@@ -49,9 +54,11 @@ class Recovery:
         layouts = (w.greeting.layout for w in self._workers.values() if self._may_give(w))
         return next(layouts, None)
 
-    def advance(self, *, is_started: bool) -> Copy | None:
+    def advance(self, now: float, patience: float, *, is_started: bool) -> Copy | None:
         """Call it once the members have gathered, after every event, until it gives the copy."""
         if self.source not in self._workers:
+            if self._awaits_a_better_copy(now, patience):
+                return None
             if self.replay and self.checkpoint and self._has_survivor(self.checkpoint.position):
                 self.history, self.replay = self.replay(self.checkpoint), None
             self.source, self._download = self._choose(is_started), None
@@ -81,9 +88,24 @@ class Recovery:
             self._download.take(message)
 
     def follow(self, workers: Mapping[str, LinkedWorker]) -> None:
+        for name, worker in self._workers.items():
+            if name not in workers and worker.has_relay and worker.greeting.position:
+                self._away[worker.peer.rank] = worker.greeting.position
+        for worker in workers.values() if self._away else ():
+            self._away.pop(worker.peer.rank, None)
         self._workers = workers
         if self.source not in workers:
             self.source = self._download = None
+
+    def _awaits_a_better_copy(self, now: float, patience: float) -> bool:
+        at_hand = [worker.greeting.position for worker in self._workers.values()]
+        at_hand.append(self.checkpoint.position if self.checkpoint else None)
+        best = max(filter(None, at_hand), default=ORIGIN)
+        deadline = now + patience if self.deadline is None else self.deadline
+        if now >= deadline:
+            self._away.clear()
+        self.deadline = deadline if any(each > best for each in self._away.values()) else None
+        return self.deadline is not None
 
     def _choose(self, is_started: bool) -> str | None:
         copies: dict[str, Position] = {

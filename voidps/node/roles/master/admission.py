@@ -144,6 +144,7 @@ class Admission:
 
     async def _welcome(self, peer: Peer, link: Link, hello: Hello) -> None:
         joiner = Participant(peer, hello.launch_token, hello.greetings, bool(hello.run))
+        joiner.has_relay = hello.has_relay
         self._membership.admit(joiner, now())
         if peer.trains:
             self.reports.keep_workers(self._membership.by_rank)

@@ -180,6 +180,7 @@ class MasterRole(BaseRole):
         # Without a checkpoint the workers hold all there is, so the first is waited for longer.
         patience = config.failure_timeout if was_checkpointed else config.rejoin_timeout
         self.membership.expect_until(now() + patience)
+        self.membership.listening_since(now())
         await self._advance()
 
     async def _train(self) -> None:

@@ -49,7 +49,11 @@ class RunFiles:
         record = earlier or output.RunRecord(core.transport.new_id(), generation=0)
         core.identity.run, core.identity.generation = record.run, record.generation + 1
         ranks = {
-            each.rank: Participant(Peer(each.worker, NodeRole.WORKER, each.rank), each.launch_token)
+            each.rank: Participant(
+                Peer(each.worker, NodeRole.WORKER, each.rank),
+                each.launch_token,
+                has_relay=each.has_relay,
+            )
             for each in record.seats
         }
         awaited = {each.rank for each in record.seats if each.is_linked}
@@ -122,4 +126,6 @@ class RunFiles:
 
 def _record_of(rank: int, worker: Participant) -> output.RankRecord:
     who = (rank, worker.peer.id, worker.launch_token, worker.state.value)
-    return output.RankRecord(*who, worker.may_be_alive, worker.said_goodbye, worker.exit_code)
+    return output.RankRecord(
+        *who, worker.may_be_alive, worker.said_goodbye, worker.exit_code, worker.has_relay
+    )
