@@ -31,6 +31,7 @@ $(VENV)/.bytecode: $(VENV)/.dev
 
 # The main job and the file formats on the oldest versions that pyproject.toml allows.
 LOWEST := build/lowest
+lowest: export NUMBA_CACHE_DIR = $(abspath $(LOWEST))/kernels
 lowest: INSTALL = $(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python \
 	$(addprefix --default-index ,$(PIP_INDEX_URL))
 lowest:

@@ -156,7 +156,7 @@ def relays_beside_their_workers_until_the_launcher_is_killed(job, head):
             started += [actor, *actor.children(recursive=True)]
     assert len(set(started)) == 2 + 5 * 4 + 3 * 2  # an actor, a decoy and a keeper to each node
     run.process.kill()
-    assert survivors(started) == []
+    assert survivors(started, seconds=30) == []  # benchmarks.launch measures how soon
 
 
 def is_actor(process):

@@ -111,7 +111,7 @@ def test_one_line_of_100_mb_streams(tmp_path):
     path = tmp_path / "line.txt"
     with path.open("w") as file:
         file.writelines(itertools.repeat(("x" * 999 + " " + "y" * 999 + " ") * 50, 1000))
-    prepare(written(tmp_path, TEXT))  # compiling would count as memory
+    windows(written(tmp_path, TEXT))  # compiling would count as memory
     tracemalloc.start()
     try:
         vocabulary, plan = prepare(path)
