@@ -30,10 +30,11 @@ DRIVERS = ["averaging", "cbow", "gradient_sharing", "skipgram"]
 
 # These have no underscore, but only voidps itself calls them, and the manual does not promise them.
 INTERNAL = {
+    "Algorithm": "combiner split",
     "Buffer": "*",
     "DeadlockError": "*",
     "Clipboard": "expire",
-    "DriverContext": "__init__ failure tasks",
+    "DriverContext": "__init__ claim failure hang_up tasks",
     "DriverOptions": "__init__ model_config",
     "GradientsAccumulator": "local require_finite",
     "LeasedBatches": "trained",
@@ -41,6 +42,7 @@ INTERNAL = {
     "LocalModel": "copy_from pull push",
     "ParallelWrapper": "trainer_fitted trainer_is_idle",
     "ParameterServerTrainer": "is_idle",
+    "Peer": "via",
     "ReplicaDriver": "first_model is_observer local master_id observation observed_layout run side "
     "state_provider",
     "SharedModel": "take_over",

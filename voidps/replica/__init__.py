@@ -19,15 +19,7 @@ line imports only from those under it:
 from voidps.replica import dense
 from voidps.replica.driver import ReplicaDriver
 from voidps.replica.layout import Array, Arrays, Layout, TensorSpec
-from voidps.replica.log.algorithm import (
-    Algorithm,
-    Combined,
-    Combiner,
-    Occasion,
-    UpdateSize,
-    Verdict,
-    Work,
-)
+from voidps.replica.log.algorithm import Algorithm, Occasion, UpdateSize, Verdict, Work
 from voidps.replica.log.entries import Update
 from voidps.replica.log.ledger import Ledger, Member
 from voidps.replica.log.observation import AppliedUpdate
@@ -42,8 +34,6 @@ __all__ = [
     "Array",
     "Arrays",
     "Codec",
-    "Combined",
-    "Combiner",
     "IndexedTail",
     "Layout",
     "Ledger",

@@ -13,7 +13,6 @@ from voidps.replica import (
     Algorithm,
     Array,
     Arrays,
-    Combiner,
     Layout,
     Ledger,
     Member,
@@ -131,9 +130,9 @@ class Streaming(Algorithm):
         payload = codec.encode(unsent, None, self._fragments.spans(stretch))
         return StreamingRest(stretch, codec.bits, payload, plan.slot, self._sender.effort(work))
 
-    # On a relay
+    # For relays
 
-    def combiner(self) -> Combiner:
+    def combiner(self) -> PartCombiner:
         return PartCombiner(lambda: self._fragments, self._plan, self._codec)
 
     def split(self, merged: Update, count: int, layout: Layout) -> Sequence[Update]:

@@ -12,12 +12,17 @@ from typing import NamedTuple
 
 from voidps import NonFiniteUpdateError
 from voidps.compression import BlockQuantiser
-from voidps.replica import Arrays, Combined, SharedModel, Update
+from voidps.replica import Arrays, SharedModel, Update
 from voidps.streaming import credits
 from voidps.streaming.agreement import Probe
 from voidps.streaming.batches import Batches
 from voidps.streaming.fragments import Fragments, Stretch
 from voidps.streaming.messages import EXACT, MergedParts, Plan, StreamingPart, StreamingRest
+
+
+class Combined(NamedTuple):
+    update: Update
+    sources: Sequence[str]
 
 
 class _Waiting(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the master, a shard and a worker have and do alike."""
+"""What the master, a shard, a relay and a worker have and do alike."""
 
 import asyncio
 from abc import ABC, abstractmethod

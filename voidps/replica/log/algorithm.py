@@ -79,12 +79,6 @@ class Work(Protocol):
         """Give up all progress that `shared` lacks: this call will leave `local` equal to it."""
 
 
-class Combined(NamedTuple):
-    update: Update
-    sources: Sequence[str]
-    """For each update that it stands for, in order. It is the earliest left of that source's."""
-
-
 class Combiner(Protocol):
     """Merges updates on a relay. A source is a worker, or a relay behind this one."""
 
@@ -95,8 +89,14 @@ class Combiner(Protocol):
     def add(self, source: str, givers: Sequence[str], update: Update, now: float) -> bool:
         """Take in a checked update, or another relay's. False has it passed on as it is."""
 
-    def take(self, shared: SharedModel, now: float, at_once: bool) -> Combined | None:
-        """What is to go up now. With `at_once`, something has to, if anything is held."""
+    def take(
+        self, shared: SharedModel, now: float, at_once: bool
+    ) -> tuple[Update, Sequence[str]] | None:
+        """What is to go up now, and the source of each update that it stands for, in order.
+
+        A source's updates go up in the order in which they came. With `at_once`, something has to
+        go up, if anything is held.
+        """
 
     def expect(self, source: str) -> None:
         """The source trains, or has workers that do."""
@@ -173,7 +173,7 @@ class Algorithm(ABC):
         """
         return ()
 
-    # On a relay
+    # For relays. These two are not public, and may change.
 
     def combiner(self) -> Combiner | None:
         """Without one, a relay passes each update on as it is."""
