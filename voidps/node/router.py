@@ -42,8 +42,8 @@ class Router:
         self.peers: dict[str, Peer] = {}
         """Those of whom the drivers have heard."""
         self.on_lost: list[Callable[[Peer, PeerLostError], None]] = []
-        self.on_left: list[Callable[[Peer, PeerLostError], None]] = []
-        """Like `on_lost`, but told after the drivers."""
+        self.after_lost: list[Callable[[Peer, PeerLostError], None]] = []
+        """`on_lost` is told before the drivers, and these after them."""
         codec = MessageCodec([*NODE_MESSAGES, *kinds])
         self.links = Links(codec, life.background, budget, self.deliver, self._lose)
         self.hook_lock = _HookLock(self._deliver_own, life)
@@ -92,7 +92,7 @@ class Router:
             for listener in () if self._life.is_closed else self.on_lost:
                 listener(peer, error)
             await self._hooks.tell("peer_left", peer)
-            for listener in self.on_left:
+            for listener in self.after_lost:
                 listener(peer, error)
 
     async def _deliver_own(self) -> None:

@@ -47,7 +47,7 @@ class Forwarder:
 
     def relay(self, source: str, load: Load, copy: Copy, now: float) -> None:
         """What a relay behind this one has sent."""
-        if isinstance(load, Merged):
+        if isinstance(load, Merged):  # `split` is also what checks a merged update
             self._algorithm.split(load.update, len(load.shares), copy.shared.layout)
         if not isinstance(load, Merged) or not self._combine(source, load, copy, now):
             self._pass_on(source, load, copy, now)

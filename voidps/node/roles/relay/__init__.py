@@ -1,1 +1,1 @@
-"""A relay's role: one link up, and a passage to the master for each link that is dialled to it."""
+"""A relay's role: one link up, and a tunnel to the master for each link that is dialled to it."""

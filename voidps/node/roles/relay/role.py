@@ -12,15 +12,15 @@ from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Hello, JobEnded, Knock, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.joining import JoiningRole
-from voidps.node.roles.relay.passages import Passages
+from voidps.node.roles.relay.tunnel_ends import TunnelEnds
 from voidps.transport import Link
 
 
 class RelayRole(JoiningRole):
     def __init__(self, core: NodeCore, drivers: Drivers) -> None:
-        super().__init__(core, drivers, False, core.config.parent)
+        super().__init__(core, drivers, is_observer=False, relay=core.config.parent)
         self._greeter = handshake.Greeter(core, drivers.provider)
-        self._passages = Passages(core, self.tell_master, self._link_up)
+        self._tunnels = TunnelEnds(core, self.tell_master, self._link_up)
 
     async def start(self) -> None:
         config = self.config
@@ -39,13 +39,13 @@ class RelayRole(JoiningRole):
         return replace(super().hello(), drivers=handshake.describe_drivers(self.drivers.running))
 
     async def welcomed(self, master: Peer, welcome: Welcome) -> None:
-        self._passages.fallbacks = self.way_up.relays
+        self._tunnels.fallbacks = self.way_up.relays
 
     async def reach(self, shard: int) -> Peer:
         raise ConfigurationError("a relay makes no requests; a worker does")
 
     async def each_second(self) -> None:
-        self._passages.send_digest()
+        self._tunnels.send_digest()
         await super().each_second()
 
     @property
@@ -53,7 +53,7 @@ class RelayRole(JoiningRole):
         return self.ending is None and super().needs_master
 
     async def finish(self, stop: bool) -> dict[str, Any]:
-        await self.life.wait(lambda: self.ending and not self._passages.has_peers)
+        await self.life.wait(lambda: self.ending and not self._tunnels.has_peers)
         await self.leave()
         return {"outcome": self.ending.outcome.value if self.ending else None}
 
@@ -66,7 +66,7 @@ class RelayRole(JoiningRole):
 
     async def leave(self) -> None:
         reason = None if self.ending else "this relay is leaving"
-        await asyncio.gather(*self._passages.shut_all(reason))
+        await asyncio.gather(*self._tunnels.shut_all(reason))
         await super().leave()
 
     def on_ended(self, _: Peer, ended: JobEnded) -> None:
@@ -74,7 +74,7 @@ class RelayRole(JoiningRole):
         self.ending = ended
 
     def on_master_lost(self, master: Peer, error: PeerLostError) -> None:
-        self._passages.shut_all(None if self.ending else f"this relay has {error}")
+        self._tunnels.shut_all(None if self.ending else f"this relay has {error}")
         super().on_master_lost(master, error)
 
     def _link_up(self) -> Link:
@@ -100,4 +100,4 @@ class RelayRole(JoiningRole):
             link.send(codec.encode(Knock()))
             await link.close()
         else:
-            self._passages.open(link, first)
+            self._tunnels.open(link, first)
