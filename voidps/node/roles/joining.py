@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import SupportsFloat
 
@@ -16,15 +16,15 @@ from voidps.node.plugin.hooks import Drivers
 from voidps.node.protocol import Goodbye, Hello, JobEnded, Moving, Report, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.base import BaseRole
-from voidps.node.roles.way_up import WayUp
+from voidps.node.roles.way_up import SECONDS_BETWEEN_ATTEMPTS, Attempts, WayUp
 from voidps.node.status import as_json_data
 from voidps.transport import Link
 from voidps.wire import VoidMessage
 
 logger = logging.getLogger("voidps")
 
-_SECONDS_BETWEEN_ATTEMPTS = 0.1
 _SECONDS_AFTER_A_REFUSAL = 1.0
+_SECONDS_BETWEEN_KNOCKS = 1.0
 
 
 class JoiningRole(BaseRole):
@@ -51,11 +51,10 @@ class JoiningRole(BaseRole):
         return not self._has_left and self.life.failure is None
 
     async def join(self, timeout: float) -> None:
-        codec, deadline, refusal = self.router.links.codec, now() + timeout, ""
-        attempts = self.way_up.attempts(is_first=not self.identity.run)
-        failures: dict[str, str] = {}
+        attempts = Attempts(self.core, self.way_up, timeout)
+        codec, refusal = self.router.links.codec, ""
         while True:
-            address, link = await self._dial(attempts, deadline, failures)
+            address, link = await attempts.dial()
             async with self.router.hook_lock:
                 greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
             hello, greeted = replace(self.hello(), greetings=greetings), now()
@@ -64,12 +63,11 @@ class JoiningRole(BaseRole):
                 break
             except PeerLostError as error:
                 if hello.finished_runs and not hello.run:
-                    deadline += now() - greeted  # the last run's master was still at work
-                failures[address] = f"lost {self.way_up.whom(address)} at {address}: {error}"
-                self._give_up_if_late(deadline, failures)
-                await asyncio.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+                    attempts.deadline += now() - greeted  # the last run's master was still at work
+                attempts.failed(address, f"lost {self.way_up.whom(address)} at {address}: {error}")
+                await asyncio.sleep(SECONDS_BETWEEN_ATTEMPTS)
             except handshake.NotYetWelcomeError as error:
-                if now() >= deadline:
+                if now() >= attempts.deadline:
                     raise
                 if refusal != (refusal := str(error)):
                     logger.warning("%s. This node keeps its model, and dials again", error)
@@ -86,38 +84,11 @@ class JoiningRole(BaseRole):
             self._knocking = self.life.background.spawn(self._return_to_one_of(nearer, link))
         await self.welcomed(master, welcome)
 
-    async def _dial(
-        self,
-        attempts: Iterator[tuple[str, float | None]],
-        deadline: float,
-        failures: dict[str, str],
-    ) -> tuple[str, Link]:
-        """`failures` is why each address last failed."""
-        while True:
-            address, patience = next(attempts)
-            left = round(max(deadline - now(), _SECONDS_BETWEEN_ATTEMPTS), 1)
-            whom, timeout = self.way_up.whom(address), min(left, patience or left)
-            try:
-                is_quiet = patience is not None and address in failures
-                return address, await handshake.dial(
-                    self.core.transport, whom, address, timeout, is_quiet=is_quiet
-                )
-            except PeerLostError as error:
-                if patience is None:
-                    raise
-                failures[address] = str(error)
-                self._give_up_if_late(deadline, failures)
-
-    def _give_up_if_late(self, deadline: float, failures: dict[str, str]) -> None:
-        """Not before the master itself has been tried."""
-        if now() >= deadline and self.config.master in failures:
-            raise PeerLostError("; ".join(failures.values())) from None
-
     async def _return_to_one_of(self, relays: tuple[str, ...], link: Link) -> None:
         for relay in itertools.cycle(relays):
             if await self.way_up.is_back(relay):
                 break
-            await asyncio.sleep(_SECONDS_AFTER_A_REFUSAL)
+            await asyncio.sleep(_SECONDS_BETWEEN_KNOCKS)
         if self.ending is None:
             self._is_moving = True
             self.tell_master(Moving())
