@@ -85,3 +85,4 @@ async def test_a_slow_worker_does_not_hold_up_those_beside_it(merged):
 
     await final_model(train, [1] * 4, size=100)
     assert rounds[0] > 90
+    assert merged.count(3) > 80
