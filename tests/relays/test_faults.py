@@ -7,8 +7,9 @@ import pytest
 
 from tests.replica.jobs import EXACT, add_ones, finish, together, zeros
 from tests.simulated import simulated
-from voidps import PeerLostError
+from voidps import NodeRole, PeerLostError
 from voidps.compression import BlockQuantiser
+from voidps.node.protocol import Digest
 from voidps.replica import Layout
 from voidps.streaming import fragments
 from voidps.streaming.fragments import Fragments, Stretch
@@ -162,3 +163,18 @@ async def test_a_new_master_waits_for_the_copy_of_a_worker_whose_relay_dies_unde
             await worker.finish()
         await relay.__aexit__(asyncio.CancelledError)
     assert (worker.params["w"] == 5).all()
+
+
+@pytest.mark.parametrize("row", [(1, 0.0, ["text"]), (1, 0.0, [7]), (float("inf"), 0.0, []), (1,)])
+@simulated
+async def test_a_malformed_digest_is_refused_and_the_job_goes_on(row):
+    async with Cluster(drivers=EXACT) as cluster:
+        relay = await cluster.relay()
+        async with cluster.model_server(zeros(), 0, relay=relay.address) as worker:
+            context = relay.provider.drivers[0].context
+            master = next(peer for peer in context.peers if peer.role is NodeRole.MASTER)
+            context.send(master.id, Digest.of([row]))
+            await add_ones(worker, 3, 1)
+            assert cluster.master.stats["refused"] == 1
+            await worker.finish()
+        assert (await cluster.master.finish())["outcome"] == "finished"

@@ -1,5 +1,6 @@
 """The node's own messages. docs/protocol.md tells in which order they go."""
 
+import operator
 import zlib
 from dataclasses import dataclass, field
 from typing import Any
@@ -161,7 +162,10 @@ class Digest(VoidMessage):
     def unpack(self) -> list[DigestRow]:
         try:
             rows = msgpack.unpackb(zlib.decompress(self.packed))
-            return [(int(tunnel), float(silence), list(each)) for tunnel, silence, each in rows]
+            return [
+                (operator.index(tunnel), float(silence), [bytes(memoryview(r)) for r in reports])
+                for tunnel, silence, reports in rows
+            ]
         except (zlib.error, TypeError, ValueError, msgpack.UnpackException) as error:
             raise errors.ProtocolError(f"a relay's digest is malformed: {error}") from None
 
