@@ -24,7 +24,7 @@ _MOST_WAITING_SECONDS = 10.0
 
 
 @dataclass
-class _Contributor(Generic[_Part]):
+class _SourceQueue(Generic[_Part]):
     waiting: deque[tuple[Stretch, float, _Part]] = field(default_factory=deque)
     misses: int = 0
 
@@ -34,14 +34,14 @@ class Batches(Generic[_Part]):
         self.deadline: float | None = None
         self.levels = 1
         """Of relays, from this one down."""
-        self._sources: dict[str, _Contributor[_Part]] = {}
+        self._sources: dict[str, _SourceQueue[_Part]] = {}
         self._reached = -math.inf
         self._quorum_at: float | None = None
         self._sent_at: float | None = None
         self._usual_seconds = 0.0
 
     def expect(self, source: str) -> None:
-        self._sources.setdefault(source, _Contributor())
+        self._sources.setdefault(source, _SourceQueue())
 
     def add(self, source: str, stretch: Stretch, levels: int, part: _Part, now: float) -> None:
         self.expect(source)
