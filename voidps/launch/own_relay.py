@@ -48,13 +48,13 @@ async def own_relay(
             count = f"{restarts + 1} of {config.max_restarts}"
             show("voidps", f"the relay died ({ending}); restarting it ({count})")
 
-    keeper = asyncio.create_task(keep_running())
+    running = asyncio.create_task(keep_running())
     try:
-        either: list[asyncio.Future[Any]] = [workers, keeper]
+        either: list[asyncio.Future[Any]] = [workers, running]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         yield workers.result() if workers.done() else config
     finally:
-        keeper.cancel()
-        await asyncio.wait([keeper])
-        if not keeper.cancelled():
-            keeper.result()
+        running.cancel()
+        await asyncio.wait([running])
+        if not running.cancelled():
+            running.result()

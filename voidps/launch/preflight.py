@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from voidps.config import Address, VoidConfiguration
 from voidps.config.values import Role
-from voidps.launch.relays import check_relay, check_relays
+from voidps.launch.relays import check_relays
 from voidps.node import TrainerProvider
 from voidps.node.metrics.tensorboard_files import check_tensorboard
 from voidps.node.roles.handshake import may_go_public
@@ -34,7 +34,6 @@ def check_node(config: VoidConfiguration, role: Role) -> None:
     """Like `check_job`, without what only other machines need, such as a worker's script."""
     config.secret()
     if role == "relay":  # it runs none of the user's code, so its machine need not have it
-        check_relay(config)
         return
     provider = TrainerProvider.from_config(config)
     if role == "worker":

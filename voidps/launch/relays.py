@@ -5,19 +5,11 @@ from voidps.config import Address, VoidConfiguration
 
 def check_relays(config: VoidConfiguration) -> None:
     if config.relays and config.shards:
-        raise config.error_at("relays", cause=_NO_SHARDS)
+        cause = "a job with shards can have no relays, since its workers dial each shard themselves"
+        raise config.error_at("relays", cause=cause)
     if config.relays > config.workers:
         cause = f"{config.relays} relays need at least as many workers, and `workers` is "
         raise config.error_at("relays", cause=f"{cause}{config.workers}")
-
-
-def check_relay(config: VoidConfiguration) -> None:
-    """For one that is started by hand."""
-    if config.shards:
-        raise config.error_at("shards", cause=_NO_SHARDS)
-    if config.relay is None:
-        cause = "a relay needs the address at which it listens, as in --set relay=10.1.0.1:7071"
-        raise config.error_at("relay", cause=cause)
 
 
 def relay_of(rank: int, config: VoidConfiguration) -> int | None:
@@ -30,6 +22,3 @@ def first_address(number: int, config: VoidConfiguration) -> str:
     if config.relay is None:
         return "127.0.0.1:0"
     return config.relay if number == 0 else str(Address(Address.parse(config.relay).host, 0))
-
-
-_NO_SHARDS = "a job with shards can have no relays, since its workers dial each shard themselves"

@@ -27,7 +27,8 @@ class RelayRole(JoiningRole):
         if config.shards:
             raise config.error_at("shards", cause="rule out relays, as workers dial each shard")
         if config.relay is None:
-            raise config.error_at("relay", cause="is needed: it is where a relay listens")
+            cause = "is needed: it is where a relay listens, as in --set relay=10.1.0.1:7071"
+            raise config.error_at("relay", cause=cause)
         if config.relay in (config.parent, config.master) and Address.parse(config.relay).port:
             raise config.error_at("relay", cause="is the address of this relay's own parent")
         self.address = str(await self._greeter.listen(Address.parse(config.relay), "relay"))
