@@ -120,3 +120,42 @@ async def test_relays_carry_an_encrypted_job_over_real_sockets(tmp_path):
             await finish(*workers)
         assert (await cluster.master.finish())["identical"]
         assert workers[0].params["w"].min() > 0
+
+
+@pytest.mark.parametrize(("size", "gap"), [(1, 0), (2, 0), (3, 3)])
+@simulated
+async def test_relays_whose_parents_form_a_ring_settle_and_say_so(size, gap, caplog):
+    async with Cluster(drivers=EXACT, workers=size, network=MemoryNetwork(delay=0.01)) as cluster:
+        relays = []
+        for rank in range(size):
+            address, parent = f"127.0.0.1:{7100 + rank}", f"localhost:{7100 + (rank + 1) % size}"
+            relays.append(await cluster.relay(rank=rank, relay=address, parent=parent))
+            await asyncio.sleep(gap)
+        await asyncio.sleep(60)
+        assert "Check each relay's `parent`" in caplog.text
+        caplog.clear()
+        async with behind(cluster, *relays) as workers:
+            await all_add_ones(workers, 25, 1.0)
+            assert relay_numbers(cluster) == list(range(size))
+            assert caplog.text == ""
+            await finish(*workers)
+
+
+@simulated
+async def test_a_relay_of_another_driver_is_refused():
+    async with Cluster(drivers={"streaming": {}}) as cluster:
+        with pytest.raises(HandshakeError, match="AveragingDriver, and the job runs Streaming"):
+            await (await cluster.relay(drivers={"averaging": {}})).finish()
+
+
+@simulated
+async def test_a_worker_behind_a_relay_says_how_long_it_waits_for_the_master(caplog):
+    async with Cluster(drivers=EXACT) as cluster:
+        async with behind(cluster, await cluster.relay()) as workers:
+            await all_add_ones(workers, 1)
+            cluster.network.partition("worker-0", "relay-0")
+            cluster.network.partition("worker-0", "master")
+            await asyncio.sleep(30)
+            assert "waiting up to 899 s for the master" in caplog.text
+            cluster.network.heal()
+            await finish(*workers)

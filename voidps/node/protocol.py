@@ -71,6 +71,8 @@ class Welcome(VoidMessage):
     generation: int = 0
     fallbacks: tuple[str, ...] = ()
     """Added by a relay: the addresses of the relays above it."""
+    lineage: tuple[str, ...] = ()
+    """Added by a relay: its id, and those of the relays that it is meant to be behind."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,9 @@ class Digest(VoidMessage):
 @dataclass(frozen=True)
 class Knock(VoidMessage):
     """To a relay, on a link of its own. The relay knocks back if it has its link up."""
+
+    lineage: tuple[str, ...] = ()
+    """In the answer, as in `Welcome`."""
 
 
 @dataclass(frozen=True)

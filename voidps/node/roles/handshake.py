@@ -10,7 +10,7 @@ from typing import Any
 
 from voidps.config import Address, VoidConfiguration
 from voidps.errors import HandshakeError, PeerLostError, ProtocolError, VoidError
-from voidps.node.peers import NodeRole, Peer
+from voidps.node.peers import Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.driver import TrainingDriver
 from voidps.node.plugin.provider import TrainerProvider
@@ -90,10 +90,7 @@ class Greeter:
         await self._router.links.detach(hello.node, "it dialled again")
 
     def check_job(self, hello: Hello) -> None:
-        theirs, ours = hello.drivers, describe_drivers(self._provider.drivers)
-        if hello.role is NodeRole.RELAY:  # it can pass on the messages of any driver
-            theirs = {name: options for name, options in theirs.items() if name in ours}
-        _check_drivers(theirs, ours)
+        _check_drivers(hello.drivers, describe_drivers(self._provider.drivers))
         if hello.shards != (shards := self._identity.shards):
             raise HandshakeError(f"`shards` is {hello.shards} there and {shards} in the job")
 
@@ -136,14 +133,20 @@ def _is_host_name(host: str) -> bool:
 
 
 async def dial(
-    transport: Transport, whom: str, address: str, timeout: float, *, is_quiet: bool = False
+    transport: Transport,
+    whom: str,
+    address: str,
+    timeout: float,
+    *,
+    in_all: float | None = None,
+    is_quiet: bool = False,
 ) -> Link:
-    """Connect, with a log line if that takes a while."""
+    """Connect, with a log line if that takes a while. `in_all` counts later attempts too."""
     reminder = asyncio.get_running_loop().call_later(
         min(_SECONDS_BEFORE_A_LOG_LINE, timeout / 2),
         logger.debug if is_quiet else logger.warning,
         "waiting up to %g s for %s at %s",
-        timeout,
+        in_all or timeout,
         whom,
         address,
     )

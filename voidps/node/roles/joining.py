@@ -58,8 +58,9 @@ class JoiningRole(BaseRole):
             async with self.router.hook_lock:
                 greetings = {type(d).__name__: d.greeting() for d in self.drivers.running}
             hello, greeted = replace(self.hello(), greetings=greetings), now()
+            whom = "the master via the relay" if address in self.way_up.relays else "the master"
             try:
-                welcome = await handshake.shake_hands(link, codec, hello, "the master")
+                welcome = await handshake.shake_hands(link, codec, hello, whom)
                 break
             except PeerLostError as error:
                 if hello.finished_runs and not hello.run:
@@ -78,7 +79,7 @@ class JoiningRole(BaseRole):
         master = Peer(welcome.node, NodeRole.MASTER, None, address, relay)
         await self.router.attach(master, link)
         self.master = master
-        self.way_up.learn(address, welcome.fallbacks)
+        self.way_up.learn(address, welcome)
         if nearer := self.way_up.nearer_than(address):
             logger.warning("joined at %s for now, as the relay at %s is away", address, nearer[0])
             self._knocking = self.life.background.spawn(self._return_to_one_of(nearer, link))

@@ -1,14 +1,17 @@
 """Which address a node dials: its relay, then those above that, and last the master."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 
 from voidps.errors import PeerLostError, VoidError
 from voidps.node.concurrency import now
 from voidps.node.plugin.context import NodeCore
-from voidps.node.protocol import Knock
+from voidps.node.protocol import Knock, Welcome
 from voidps.node.roles import handshake
 from voidps.transport import Link
+
+logger = logging.getLogger("voidps")
 
 SECONDS_BETWEEN_ATTEMPTS = 0.1
 _FIRST_PATIENCE_SECONDS = 1.0
@@ -19,12 +22,23 @@ class WayUp:
         self.relays: tuple[str, ...] = () if relay in (None, core.config.master) else (str(relay),)
         """Nearest first."""
         self._core = core
+        self._ancestors: tuple[str, ...] = ()
+        self._rings: set[str] = set()
 
-    def learn(self, address: str, fallbacks: tuple[str, ...]) -> None:
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The ids of this node and of the relays that it is meant to be behind, linked or not.
+
+        Addresses would not do, as a relay has many, and one on loopback means many relays.
+        """
+        return tuple(dict.fromkeys((self._core.identity.me.id, *self._ancestors)))
+
+    def learn(self, address: str, welcome: Welcome) -> None:
         """The relay at `address` has named those above it."""
         if address in self.relays:
-            known = (*self.relays[: self.relays.index(address) + 1], *fallbacks)
+            known = (*self.relays[: self.relays.index(address) + 1], *welcome.fallbacks)
             self.relays = tuple(dict.fromkeys(known))
+            self._learn_ancestors(address, welcome.lineage)
 
     def whom(self, address: str) -> str:
         return "the relay" if address in self.relays else "the master"
@@ -33,16 +47,36 @@ class WayUp:
         return self.relays[: self.relays.index(address)] if address in self.relays else self.relays
 
     async def is_back(self, relay: str) -> bool:
-        """Whether it answers, and has its link up. The answer may take `failure_timeout`."""
+        """Whether it answers, has its link up, and is not meant to be behind this node."""
+        if (answer := await self._knock(relay)) is None:
+            return False
+        self._learn_ancestors(relay, answer.lineage)
+        is_ring = self._core.identity.me.id in answer.lineage
+        if is_ring and relay not in self._rings:
+            self._rings.add(relay)
+            logger.warning(
+                "the relay at %s is this one, or behind it, so this one does without it. "
+                "Check each relay's `parent`: they have to lead to the master",
+                relay,
+            )
+        return not is_ring
+
+    def _learn_ancestors(self, relay: str, lineage: tuple[str, ...]) -> None:
+        if relay == self.relays[0]:
+            self._ancestors = lineage
+
+    async def _knock(self, relay: str) -> Knock | None:
+        """The answer may take `failure_timeout`."""
         core, codec = self._core, self._core.router.links.codec
         with contextlib.suppress(VoidError):
             link = await core.transport.connect(relay, core.config.failure_timeout)
             try:
                 link.send(codec.encode(Knock()))
-                return isinstance(codec.decode(await link.receive()), Knock)
+                answer = codec.decode(await link.receive())
+                return answer if isinstance(answer, Knock) else None
             finally:
                 link.abort("it only knocked")
-        return False
+        return None
 
 
 class Attempts:
@@ -62,9 +96,10 @@ class Attempts:
             left = round(max(self.deadline - now(), SECONDS_BETWEEN_ATTEMPTS), 1)
             whom, timeout = self._way_up.whom(address), min(left, patience or left)
             is_quiet = patience is not None and address in self._failures
+            in_all = left if address == self._core.config.master else timeout
             try:
                 return address, await handshake.dial(
-                    self._core.transport, whom, address, timeout, is_quiet=is_quiet
+                    self._core.transport, whom, address, timeout, in_all=in_all, is_quiet=is_quiet
                 )
             except PeerLostError as error:
                 if patience is None:

@@ -76,6 +76,6 @@ class Relays:
         del self._numbers[peer.id]
         tunnels = [each for each in self._tunnels.pop(peer.id, {}).values() if each.is_open]
         if tunnels and self._membership.outcome is None:
-            logger.warning("%s; the %d nodes behind it will dial again", error, len(tunnels))
+            logger.warning("%s; whoever was behind it will dial again", error)
         for tunnel in tunnels:
             tunnel.end(f"{peer} has gone")

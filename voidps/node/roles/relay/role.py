@@ -1,7 +1,6 @@
 """The relay's role. It listens, and joins the job as a worker does."""
 
 import asyncio
-from dataclasses import replace
 from typing import Any
 
 from voidps.config import Address
@@ -9,7 +8,7 @@ from voidps.errors import ConfigurationError, PeerLostError
 from voidps.node.peers import Peer
 from voidps.node.plugin.context import NodeCore
 from voidps.node.plugin.hooks import Drivers
-from voidps.node.protocol import Hello, JobEnded, Knock, Welcome
+from voidps.node.protocol import JobEnded, Knock, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.joining import JoiningRole
 from voidps.node.roles.relay.tunnel_ends import TunnelEnds
@@ -20,7 +19,7 @@ class RelayRole(JoiningRole):
     def __init__(self, core: NodeCore, drivers: Drivers) -> None:
         super().__init__(core, drivers, is_observer=False, relay=core.config.parent)
         self._greeter = handshake.Greeter(core, drivers.provider)
-        self._tunnels = TunnelEnds(core, self.tell_master, self._link_up)
+        self._tunnels = TunnelEnds(core, self.tell_master, self._link_up, self.way_up)
 
     async def start(self) -> None:
         config = self.config
@@ -36,11 +35,8 @@ class RelayRole(JoiningRole):
         self.life.background.spawn(self._accept())
         self.dialling = self.life.background.spawn(self.join(config.connect_timeout))
 
-    def hello(self) -> Hello:
-        return replace(super().hello(), drivers=handshake.describe_drivers(self.drivers.running))
-
     async def welcomed(self, master: Peer, welcome: Welcome) -> None:
-        self._tunnels.fallbacks = self.way_up.relays
+        """Those who wait at the door notice by themselves."""
 
     async def reach(self, shard: int) -> Peer:
         raise ConfigurationError("a relay makes no requests; a worker does")
@@ -98,7 +94,7 @@ class RelayRole(JoiningRole):
         if not await self.life.wait(lambda: self.master, config.failure_timeout):
             link.abort("this relay has no link to the master")
         elif codec.kind_of(first) is Knock:
-            link.send(codec.encode(Knock()))
+            link.send(codec.encode(Knock(self.way_up.lineage)))
             await link.close()
         else:
             self._tunnels.open(link, first)

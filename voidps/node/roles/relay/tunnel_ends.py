@@ -21,6 +21,7 @@ from voidps.node.protocol import (
     TunnelShut,
     Upward,
 )
+from voidps.node.roles.way_up import WayUp
 from voidps.node.tunnel import as_arrays, as_frames
 from voidps.transport import Link
 from voidps.wire import VoidMessage
@@ -40,9 +41,9 @@ class TunnelEnds:
         core: NodeCore,
         tell_master: Callable[[VoidMessage], None],
         link_up: Callable[[], Link],
+        way_up: WayUp,
     ) -> None:
-        self.fallbacks: tuple[str, ...] = ()
-        """The relays above this one, for those who lose it."""
+        self._way_up = way_up
         self._router, self._background = core.router, core.life.background
         self._budget = core.config.buffer_bytes
         self._tell_master, self._link_up = tell_master, link_up
@@ -106,7 +107,8 @@ class TunnelEnds:
             end.link.send(as_frames(downward.frames))
 
     async def _on_admitted(self, _: Peer, admitted: Admitted) -> None:
-        links, welcome = self._router.links, replace(admitted.welcome, fallbacks=self.fallbacks)
+        links, way_up = self._router.links, self._way_up
+        welcome = replace(admitted.welcome, fallbacks=way_up.relays, lineage=way_up.lineage)
         await links.detach(admitted.node, "it dialled again")
         if (end := self._open.get(admitted.tunnel)) is None:
             return
