@@ -102,3 +102,11 @@ def test_a_relay_serves_each_run_of_a_script(job):
     job.gate.touch()
     assert "died" not in run.ends_with(0)
     assert models(job.output) == MODELS
+
+
+def test_relays_say_nothing_of_a_master_that_was_interrupted(job):
+    job.write(workers=1, relays=1)
+    run = job.run(GATE=job.gate)
+    run.expect("waits")
+    run.process.send_signal(signal.SIGINT)
+    assert "[relay 0]" not in run.ends_with(130)

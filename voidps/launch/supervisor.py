@@ -117,8 +117,8 @@ class Supervisor:
 
     def _show(self, node: NodeName, line: str) -> None:
         # On an interrupt, scripts save and may have something to say. Without scripts, or with
-        # shards, every node only reports that the job went away. That stays in its log.
-        saves = self._config.script_arguments and not self._config.shards
+        # shards, a node only reports that the job went away, as relays do. That stays in its log.
+        saves = node.role == "worker" and self._config.script_arguments and not self._config.shards
         if node == MASTER or saves or not self.policy.interrupted:
             self._view.output(node, line)
 
