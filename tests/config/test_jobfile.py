@@ -89,6 +89,7 @@ def test_an_alias_in_args_leaves_its_number_a_number(read):
         ("buffer_bytes: 1,000", 1, "a size such as 64MiB"),
         ("buffer_bytes: 64 apples", 1, "a size such as 64MiB"),
         ("master: localhost", 1, "is not host:port"),
+        ("relay: 7071", 1, "is not host:port"),
         ("master: [::1]:7070", 1, "quote"),
         ("script: ''", 1, "should be a path"),
         ("args:\n  - a\n  - b: 1", 3, "args.1: should be a valid string"),
