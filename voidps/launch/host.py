@@ -28,7 +28,6 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
     """
     signalled = asyncio.Event()
     joined = asyncio.Event()
-    served = asyncio.Event()
 
     def on_signal() -> None:
         if signalled.is_set() and joined.is_set() and node.stats.get("waiting_for_room"):
@@ -46,9 +45,8 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
             else:
                 on_listening(node.address)
                 if node.role is NodeRole.RELAY:
-                    await node._wait_for_scripts()
+                    await node._outstay_master()
                 await node.finish()
-            served.set()
             return await node._wait_for_scripts()
 
     async def stop_when_signalled() -> None:
@@ -64,8 +62,8 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
         finished_runs = await serving
     except asyncio.CancelledError:
         # A relay that only lingers for the scripts has done its work.
-        is_done = served.is_set() and node.role is NodeRole.RELAY
-        return Exit(0) if is_done else _ended(Outcome.INTERRUPTED)
+        if not (joined.is_set() and node.role is NodeRole.RELAY and node.summary):
+            return _ended(Outcome.INTERRUPTED)
     except USAGE_ERRORS as error:
         return Exit(BAD_USAGE, str(error), Outcome.FAILED, misconfigured=True)
     except VoidError as error:
@@ -74,7 +72,9 @@ async def host_node(node: VoidParameterServer, on_listening: Callable[[str], Non
         return _ended(Outcome.INTERRUPTED)
     finally:
         stopping.cancel()
-    if summary := node.summary:
+    if (summary := node.summary) and node.role is NodeRole.RELAY:
+        return _ended(summary.outcome, summary.reason or f"the job has {summary.outcome.value}")
+    if summary:
         ending = _ended(summary.outcome, summary.reason or "", summary)
         return replace(ending, finished_runs=finished_runs)
     return _ended(Outcome.INTERRUPTED if signalled.is_set() else Outcome.FINISHED)

@@ -148,8 +148,8 @@ class VoidParameterServer:
 
     @property
     def summary(self) -> Summary | None:
-        """On the master, once the job has ended: what `finish` returns, as a type."""
-        return self._role.summary if isinstance(self._role, MasterRole) else None
+        """On the master or a relay, once the job has ended: what `finish` returns, as a type."""
+        return self._role.summary if isinstance(self._role, MasterRole | RelayRole) else None
 
     async def request(self, message: TrainingMessage | Frame) -> Any:
         """Have the shards train on a message, and return the reply; for a `Frame`, a list of them.
@@ -200,10 +200,13 @@ class VoidParameterServer:
     async def _wait_for_scripts(self) -> tuple[str, ...]:
         """For the launchers. A job with shards has one run, as they end with it."""
         role, summary = self._role, self.summary
-        if isinstance(role, RelayRole):
-            await role.wait_for_scripts()
         may_go_on = summary and summary.outcome is Outcome.FINISHED and not self.config.shards
         return await role.wait_for_scripts() if isinstance(role, MasterRole) and may_go_on else ()
+
+    async def _outstay_master(self) -> None:
+        """For the launchers, on a relay: a script that has another run says so through it."""
+        if isinstance(role := self._role, RelayRole):
+            await role.life.wait(lambda: role.ending and role.master is None)
 
     async def _export(self) -> None:
         for driver in self.provider.drivers:

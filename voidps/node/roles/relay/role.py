@@ -12,6 +12,7 @@ from voidps.node.protocol import JobEnded, Knock, Welcome
 from voidps.node.roles import handshake
 from voidps.node.roles.joining import JoiningRole
 from voidps.node.roles.relay.tunnel_ends import TunnelEnds
+from voidps.node.status import Summary
 from voidps.transport import Link
 
 
@@ -20,6 +21,7 @@ class RelayRole(JoiningRole):
         super().__init__(core, drivers, is_observer=False, relay=core.config.parent)
         self._greeter = handshake.Greeter(core, drivers.provider)
         self._tunnels = TunnelEnds(core, self.tell_master, self._link_up, self.way_up)
+        self.summary: Summary | None = None
 
     async def start(self) -> None:
         config = self.config
@@ -54,10 +56,6 @@ class RelayRole(JoiningRole):
         await self.leave()
         return {"outcome": self.ending.outcome.value if self.ending else None}
 
-    async def wait_for_scripts(self) -> None:
-        """Before `finish`: a script that has another run tells the master through this relay."""
-        await self.life.wait(lambda: self.ending and self.master is None)
-
     async def interrupt(self) -> None:
         raise ConfigurationError("only the master or a shard can interrupt a job")
 
@@ -69,6 +67,8 @@ class RelayRole(JoiningRole):
     def on_ended(self, _: Peer, ended: JobEnded) -> None:
         """Even a failed job's last words have to reach those behind this relay."""
         self.ending = ended
+        reason = ended.fault.text if ended.fault else None
+        self.summary = Summary(outcome=ended.outcome, reason=reason)
 
     def on_master_lost(self, master: Peer, error: PeerLostError) -> None:
         self._tunnels.shut_all(None if self.ending else f"this relay has {error}")
