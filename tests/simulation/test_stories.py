@@ -103,3 +103,12 @@ async def test_a_worker_that_exits_while_it_waits_at_the_door_is_not_let_in_afte
         async with node(NodeRole.SHARD), asyncio.timeout(60):
             summary = await master.finish()
     assert "worker 0 failed for good" in summary["reason"]
+
+
+def test_a_successors_position_counts_no_part_that_only_the_master_holds():
+    scripts = Script(0, steps=4, step_seconds=2), Script(1, steps=4, step_seconds=0.05)
+    stop = Fault(at=0.4, kind="stop", host="worker-1", lasts=0.05)
+    crash = Fault(at=0.8, kind="kill", host=MASTER, lasts=0.1)
+    world = simulate(Scenario(0, "quick averaging", 2, scripts, (stop, crash)))
+    assert world.lives_of("worker-1")[1].iterations == range(2, 4)
+    assert world.events["position checked after a restart"]

@@ -90,6 +90,7 @@ class Leader:
         self._workers: Mapping[str, LinkedWorker] = {}
         self._relays: Mapping[str, tuple[Peer, Greeting]] = {}
         self._phase = phase
+        self._has_welcomed = False
         self._algorithm = algorithm
         self._settings = settings
         self._observation = observation
@@ -215,6 +216,9 @@ class Leader:
             self.apply_buffered(now)
         term.sequencer.guard.advance(now)
         term.sequencer.publish(now)
+        if self._has_welcomed:
+            self._has_welcomed = False
+            term.sequencer.publish_for_predecessors(now)
         term.branches.announce(term.sequencer.merge_limit)
         term.lessor.advance(lambda name: bool(term.intake) or term.sequencer.holds(name), now)
         for name, verdict in term.feeds.pump(now).items():
@@ -304,7 +308,7 @@ class Leader:
         peer, first = worker.peer, len(self.out)
         term.branches.add(peer, worker.greeting, trains=peer.trains)
         if peer.rank is not None:
-            ledger = term.copy.ledger
+            ledger, self._has_welcomed = term.copy.ledger, True
             term.sequencer.log(forgetting.joining(ledger, peer.id, peer.rank, worker.greeting))
             # Ahead of the entry, with which a relay would let the worker begin at once.
             self.out.insert(first, ([peer.id], term.sequencer.standing(peer.rank)))

@@ -189,18 +189,18 @@ class Sequencer:
             self._held_buffers = buffers.BufferMean()
 
     def publish_for_leavers(self, now: float) -> None:
-        """The master is stopping. Nobody would send again what it holds of those that have left.
+        """The master is stopping. Nobody would send again what it holds of those that have left."""
+        self._publish_early(now, lambda m: m.worker in self._leavers and not m.is_finished)
 
-        A round that closes early changes the training, so it is done for no other worker.
-        """
-        ledger = self._copy.ledger
+    def publish_for_predecessors(self, now: float) -> None:
+        """A successor's position counts what is held of its rank, and it cannot send that again."""
+        self._publish_early(now, lambda m: self._copy.ledger.last_of_rank(m.rank) is not m)
 
-        def has_left(member: Member) -> bool:
-            is_replaced = ledger.last_of_rank(member.rank) is not member
-            return is_replaced or (member.worker in self._leavers and not member.is_finished)
-
+    def _publish_early(self, now: float, is_at_stake: Callable[[Member], bool]) -> None:
+        """That changes the training, so it is done for no worker that would send its part again."""
+        members = self._copy.ledger.members
         # Hand-ins would be published too, and handed in again.
-        if any(has_left(ledger.members[worker]) for worker in self._held) and not self.has_hand_ins:
+        if any(is_at_stake(members[worker]) for worker in self._held) and not self.has_hand_ins:
             self.publish(now, last=True)
 
     def close(self, now: float) -> None:
