@@ -207,8 +207,9 @@ class Algorithm(ABC):
         """An update that stands for all that is held, or None to go on holding.
 
         It is asked after every entry and every held update, and at `deadline`. With `last`, the
-        job is ending, or is being stopped while a leaver's update is held. Otherwise what is held
-        dies with the master, and workers send it again.
+        job is ending, or is being stopped while a leaver's update is held, or a successor has come
+        for a worker whose update is. Otherwise what is held dies with the master, and workers send
+        it again.
         """
         return None
 
