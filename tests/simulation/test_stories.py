@@ -1,11 +1,13 @@
 """Faults that seeds have found, written out so that no change of timing can hide them."""
 
 import asyncio
+import contextlib
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from tests.replica.jobs import finish, together, zeros
 from tests.simulated import simulated
 from tests.simulation.scenario import DRIVERS, MASTER, Fault, Scenario, Script
 from tests.simulation.simulate import simulate
@@ -112,3 +114,19 @@ def test_a_successors_position_counts_no_part_that_only_the_master_holds():
     world = simulate(Scenario(0, "quick averaging", 2, scripts, (stop, crash)))
     assert world.lives_of("worker-1")[1].iterations == range(2, 4)
     assert world.events["position checked after a restart"]
+
+
+@simulated
+async def test_a_worker_that_waits_for_its_turn_reports_no_position_of_unsent_steps():
+    async with Cluster(drivers=DRIVERS["exact streaming"], workers=2, buffer_bytes=1024) as cluster:
+        async with together(*(cluster.model_server(zeros(300), n) for n in (0, 1))) as (one, other):
+            cluster.network.freeze("master")
+            for _ in range(3):
+                one.params["w"] += 1
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(one.sync(), 0.1)
+            cluster.network.thaw("master")
+            await asyncio.sleep(1)
+            member = cluster.master.provider.drivers[0].ledger.last_of_rank(0)
+            assert (member.steps, member.iteration) == (3, 1)
+            await finish(one, other)

@@ -149,7 +149,7 @@ class Algorithm(ABC):
         """
 
     def steps_unsent(self, work: Work) -> int:
-        """After `share` has made an update: how many of the latest steps are still partly unsent.
+        """After `share`: how many of the latest steps are still partly unsent.
 
         The position in the log stays that far behind, so a worker that dies takes them again.
         """

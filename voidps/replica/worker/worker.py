@@ -185,7 +185,7 @@ class Worker:
         elif occasion is Occasion.STEP:
             # Those who wait for the slowest go by the log, so it must not understate this worker.
             if self.must_wait and work.lead > 0:
-                self._submit(None, {})
+                self._submit(None, {}, self._algorithm.steps_unsent(work))
         elif (given := self._buffers_to_give(None, occasion)) or (
             work.progress(self.sequence) != self._submitted and work.steps
         ):
