@@ -178,3 +178,24 @@ async def test_a_malformed_digest_is_refused_and_the_job_goes_on(row):
             assert cluster.master.stats["refused"] == 1
             await worker.finish()
         assert (await cluster.master.finish())["outcome"] == "finished"
+
+
+@simulated
+async def test_a_rest_that_is_too_large_to_be_merged_still_takes_up_what_the_relay_owes():
+    async def train(worker, seed):
+        steps = np.random.default_rng(seed).standard_normal((12, 512), np.float32)
+        steps[-1] *= 100
+        for step in steps[:-1]:
+            await asyncio.sleep(0.2)
+            worker.params["w"] += step
+            await worker.sync()
+        worker.params["w"] += steps[-1]
+        await worker.finish()
+        return steps.sum(axis=0)
+
+    async with Cluster(drivers={"streaming": {}}, workers=2) as cluster:
+        relay = await cluster.relay()
+        servers = (cluster.model_server(zeros(512), n, relay=relay.address) for n in range(2))
+        async with together(*servers) as workers:
+            total, _ = await asyncio.gather(*(train(worker, 0) for worker in workers))
+    np.testing.assert_allclose(workers[0].params["w"], total, atol=0.01)

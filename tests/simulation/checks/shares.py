@@ -121,13 +121,17 @@ def check_debts(world, history):
             world.events["debt died with its master"] += 1
 
 
-def check_relays_debts(world, _):
+def check_relays_debts(world, history):
     """A worker's rest takes up what its relays owe, unless the link on which they merged broke."""
     lives = {life.id: life for life in world.workers}
+    rests = (p for page in history for p in page.parts if isinstance(p.update, StreamingRest))
+    rested = {rest.worker for rest in rests}
     for account in (each for each in world.books.accounts if np.max(abs(each.owed)) > DUST):
         assert world.scenario.mode == "streaming", f"{account.host} owes something in an exact job"
         for life, merged_at in ((lives[worker], at) for worker, at in account.creditors.items()):
             if life.has_ended_well and life.script.step_size != WILD:
-                has_broken = life.linked_at > merged_at
+                # A guest need not come back, and `check_lives` judges the loss of its rest.
+                is_stranded = not world.is_needed(life.host) and life.id not in rested
+                has_broken = life.linked_at > merged_at or is_stranded
                 assert has_broken, f"{account.host}'s debt to {life.host} was forgotten"
                 world.events["a relay's debt died with a link"] += 1

@@ -95,7 +95,7 @@ class Combiner(Protocol):
         """What is to go up now, and the source of each update that it stands for, in order.
 
         A source's updates go up in the order in which they came. With `at_once`, something has to
-        go up, if anything is held.
+        go up, if anything is held. A complete update goes up alone, as the guard may discard it.
         """
 
     def expect(self, source: str) -> None:

@@ -76,11 +76,10 @@ class Forwarder:
         except ProtocolError:
             return None
         size = self._algorithm.size_of(update, copy.shared.layout, progress.steps)
-        doubted = self._doubted.get(worker, 0)
         if size is not None and not size.value <= self.merge_limit:
-            self._doubted[worker] = max(doubted, progress.sequence)
-            return None
-        if member.sequence < doubted and not update.is_complete:
+            self._doubted[worker] = max(self._doubted.get(worker, 0), progress.sequence)
+        # A complete update goes up alone in any case, and has to take up what the relay owes.
+        if member.sequence < self._doubted.get(worker, 0) and not update.is_complete:
             return None
         value, steps = size or (None, 0)
         return Merged((Share(single.ticket, progress, value, steps, bool(values)),), update, values)
