@@ -265,7 +265,7 @@ def guard_sleeps():
     "honest", lambda job: job.mode == "averaging" and job.workers > 2 and job.rank_with(2), seed=869
 )
 def guard_is_too_strict():
-    return mock.patch.object(guard, "_WILD_RATIO", 1.5)
+    return mock.patch.multiple(guard, _WILD_RATIO=1.5, _PLAIN_RATIO=1)
 
 
 @bug("failed for good", lambda job: not job.shards and job.scripts[-1].ending == "crash", seed=7)
