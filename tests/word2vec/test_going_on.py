@@ -35,12 +35,13 @@ def run(corpus, shards=0, **options):
 
 
 def test_the_command_goes_on_from_a_model_with_its_settings(tmp_path, later):
-    first = small(hs=1, window=3)
+    first = small(hs=1, window=3, shrink_windows=False, min_alpha=0.01)
     first.save(tmp_path / "model")
     flags = ["--from-model", "model", "--save-model", "model", "--epochs", 5]
     with contextlib.closing(Job(tmp_path)) as job:
         output = job.start("word2vec", later, *flags).ends_with(0)
     assert "40 words go on from" in output
+    assert "Only Python's class keeps shrink_windows=False, min_alpha=0.01\n" in output
     model = Word2Vec.load(tmp_path / "model")
     assert (model.sg, model.hs, model.window, model.sample, model.epochs) == (0, 1, 3, 0, 5)
     assert (len(model.wv), on_topic(model)) == (60, 1)

@@ -239,6 +239,28 @@ def test_callbacks_see_each_epochs_vectors_and_a_loss_that_adds_up_as_gensims_do
     assert model.get_latest_training_loss() == 0
 
 
+def test_a_callback_that_resets_the_loss_gets_each_epochs_own():
+    class Resetter(Diary):
+        def on_epoch_begin(self, model):
+            model.running_training_loss = 0.0
+
+    summed, each = Diary(), Resetter()
+    for callback in (summed, each):
+        small(epochs=3, compute_loss=True, callbacks=[callback])
+    assert each.losses == pytest.approx(np.diff([0, *summed.losses]))
+
+
+def test_a_callback_may_read_another_corpus():
+    class Grower:
+        def on_epoch_end(self, model):
+            model.build_vocab(iter([["x", "y"]] * 5), update=True)
+
+    once = iter(SENTENCES)
+    model = small(once, callbacks=[Grower()])
+    assert (len(model.wv), counts(model)["x"]) == (42, 10)
+    assert model.train(once, epochs=1)[1] == sum(map(len, SENTENCES))
+
+
 def test_a_callback_may_change_the_rate_or_stop_the_training():
     class Stopper:
         seen = []
@@ -325,6 +347,22 @@ def test_a_corpus_with_nothing_to_learn_gives_a_warning(hs, caplog):
     assert "nothing was trained" in caplog.text
     assert "total_examples is 5, but the corpus has 1" in caplog.text
     assert np.isfinite(model.wv["a"]).all()
+
+
+@pytest.mark.parametrize(
+    ("sentence", "sample", "cause"),
+    [
+        ([1, 2], 0.001, "the corpus's words, such as 1. build_vocab(update=True) adds them"),
+        (["1", "2"], 1e-30, "after subsampling, which sample=0 turns off"),
+        (["1", "3"], 0, "no sentence had two of the model's words"),
+    ],
+)
+def test_the_warning_says_why_nothing_was_trained(sentence, sample, cause, caplog):
+    model = Word2Vec(sample=sample, vector_size=4)
+    model.build_vocab_from_freq({"1": 5, "2": 5})
+    with caplog.at_level(logging.WARNING):
+        model.train([sentence], epochs=1)
+    assert caplog.messages[-1].endswith(cause)
 
 
 def test_memory_does_not_grow_with_the_corpus(monkeypatch):

@@ -192,3 +192,9 @@ def test_other_files_are_told_for_what_they_are(tmp_path):
             Word2Vec.load(tmp_path / "other")
     with pytest.raises(FileNotFoundError, match="no saved model at"):
         Word2Vec.load(tmp_path / "absent")
+
+
+def test_an_empty_file_is_called_so(tmp_path):
+    (tmp_path / "model").touch()
+    with pytest.raises(ConfigurationError, match="is damaged: it is empty"):
+        Word2Vec.load(tmp_path / "model")

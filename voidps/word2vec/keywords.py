@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from voidps import ConfigurationError, Count, PositiveCount
 from voidps.word2vec.options import MAX_WINDOW, Dimensions, Exponent, Negatives, Rate, Seed
 from voidps.word2vec.options import Word2VecOptions as Options
-from voidps.word2vec.settings import Settings
+from voidps.word2vec.settings import FINAL_ALPHA, Settings
 
 _Switch = Annotated[int, Field(ge=0, le=1)]
 _AS_OPTIONS = (
@@ -23,6 +23,7 @@ _AS_OPTIONS = (
     "ns_exponent",
     "seed",
 )
+_ONLY_IN_PYTHON = ("sorted_vocab", "comment", "max_final_vocab", "shrink_windows")
 
 
 class Keywords(BaseModel):
@@ -83,6 +84,12 @@ class Keywords(BaseModel):
             "window": self._reach or "all",
             "sample": self._share(words),
         }
+
+    def beyond_options(self) -> dict[str, Any]:
+        """Those that were set in Python, and that a run on a corpus file has no option for."""
+        lost = self.model_dump(include=set(_ONLY_IN_PYTHON), exclude_defaults=True)
+        is_usual = self.min_alpha in (Settings.min_alpha, self.alpha * FINAL_ALPHA)
+        return lost if is_usual else lost | {"min_alpha": self.min_alpha}
 
     def settings(self, words: int, trainings: int = 0) -> Settings:
         """Each of a model's `trainings` draws other windows and negatives."""

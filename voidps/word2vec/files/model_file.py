@@ -174,13 +174,16 @@ class ModelReader:
     def _check_kind(self, file: IO[bytes]) -> None:
         start = file.read(2)
         file.seek(-len(start), os.SEEK_CUR)
+        if not start:
+            raise ValueError("it is empty")
         if start.startswith(b"\x80"):
-            raise _OtherFileError(
+            raise OtherFileError(
                 f"{self._name} is a pickle, such as gensim saves, and voidps opens none: "
-                "see docs/gensim.md for how to bring that model over"
+                "see docs/gensim.md for how to bring a model over. What `wv.save` wrote is for "
+                "gensim's `KeyedVectors.load`"
             )
         if start != b"PK":
-            raise _OtherFileError(
+            raise OtherFileError(
                 f"{self._name} is not a saved word2vec model. A file of vectors is for --init, "
                 "or for gensim's `KeyedVectors.load_word2vec_format`"
             )
@@ -189,9 +192,9 @@ class ModelReader:
         has_header = "model.json" in self._archive.namelist()
         header = json.loads(self._archive.read("model.json")) if has_header else None
         if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise _OtherFileError(f"{self._name} is not a saved word2vec model")
+            raise OtherFileError(f"{self._name} is not a saved word2vec model")
         if header["version"] != VERSION:
-            raise _OtherFileError(
+            raise OtherFileError(
                 f"{self._name} has version {header['version']!r} of the format, and this voidps "
                 f"reads version {VERSION}: upgrade it"
             )
@@ -205,10 +208,10 @@ class ModelReader:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except _OtherFileError:
+        except OtherFileError:
             raise
         except FileNotFoundError:
-            raise _MissingModelError(f"there is no saved model at {self._name}") from None
+            raise MissingModelError(f"there is no saved model at {self._name}") from None
         except read_errors() as error:
             raise ConfigurationError(f"{self._name} cannot be read: {reason(error)}") from None
         except MemoryError:
@@ -217,9 +220,9 @@ class ModelReader:
             raise ConfigurationError(f"the model {self._name} is damaged: {error}") from None
 
 
-class _MissingModelError(ConfigurationError, FileNotFoundError):
+class MissingModelError(ConfigurationError, FileNotFoundError):
     """Scripts catch the second, to train a model only if none is saved."""
 
 
-class _OtherFileError(ConfigurationError):
+class OtherFileError(ConfigurationError):
     """It is not damaged, but something else."""

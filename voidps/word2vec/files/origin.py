@@ -100,7 +100,11 @@ class _FromModel(Origin):
                         await node.assign(
                             name, values[:count], slice(rows.start, rows.start + count)
                         )
-        return f"{len(old):,} words go on from {self._path}, and {len(new) - len(old):,} are new"
+        line = f"{len(old):,} words go on from {self._path}, and {len(new) - len(old):,} are new"
+        if lost := reader.about.keywords.beyond_options():
+            listed = ", ".join(f"{key}={value!r:.40}" for key, value in lost.items())
+            line += f". Only Python's class keeps {listed}"
+        return line
 
 
 def _text(word: bytes) -> str:

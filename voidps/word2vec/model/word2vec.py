@@ -91,6 +91,7 @@ class Word2Vec:
 
         self.corpus_count = self.corpus_total_words = self.train_count = 0
         self.running_training_loss = self.total_train_time = 0.0
+        self.effective_min_count = self.min_count
         self.raw_vocab: dict[Word, int] = {}
         self._weights, self._reader = ModelWeights(), CorpusReader()
         listeners = Listeners(callbacks)
@@ -232,7 +233,7 @@ class Word2Vec:
         keywords = self._keywords()
         tables, words = self._weights.checked(keywords), self._weights.words
         counts = int(self.corpus_count), int(self.corpus_total_words), int(self.train_count)
-        about = model_file.Description(keywords, *counts, self.running_training_loss)
+        about = model_file.Description(keywords, *counts, float(self.running_training_loss))
         if isinstance(place := _place(fname_or_handle), Path):
             check_writable(place, "the model")
         with model_file.writing_model(place, about, words) as writer:
@@ -305,13 +306,16 @@ class Word2Vec:
         progress_per: int | None = None,
         knows_words: bool = True,
     ) -> Iterator[tuple[Spool, list[Word]]]:
-        spool = self._reader.read(sentences, file, progress_per)
+        reader = self._reader
+        spool = reader.read(sentences, file, progress_per)
         try:
+            self._reader = CorpusReader()  # a callback that reads a corpus must not close this one
             words = choosing.as_words(spool.words)
             is_matched = file is not None and knows_words
             yield spool, self._weights.words.matched(words) if is_matched else words
         finally:
-            self._reader.forget_what_can_be_read_again()
+            self._reader = reader
+            reader.forget_what_can_be_read_again()
 
     def _build(
         self,
@@ -354,22 +358,31 @@ class Word2Vec:
                     stack.close()
                     training = stack.enter_context(self._training(spool, words, keywords))
                     in_force = keywords, weights.words
-                total += training.epoch(epoch)
+                done = training.epoch(epoch)
+                total += done
                 weights.have_changed()
-                self.running_training_loss = total.loss if keywords.compute_loss else 0.0
+                if keywords.compute_loss:  # callbacks set it to 0, to get each epoch's own
+                    self.running_training_loss += done.loss
                 if (now := time.monotonic()) >= reported + report_delay:
                     logger.info("trained epoch %d of %d", epoch + 1, epochs)
                     reported = now
                 listeners.tell("on_epoch_end", self)
         if not total.predictions:
-            logger.warning(
-                "nothing was trained: no sentence had two of the model's words after subsampling, "
-                "which sample=0 turns off"
-            )
+            logger.warning("nothing was trained: %s", self._why_untrained(words))
         self.train_count += 1
-        self.total_train_time += time.monotonic() - began
+        self.total_train_time += (seconds := time.monotonic() - began)
+        logger.info("trained on %s words in %.1f s", f"{total.words:,}", seconds)
         listeners.tell("on_train_end", self)
         return total.words, spool.tokens * epochs
+
+    def _why_untrained(self, words: Sequence[Word]) -> str:
+        if (self._weights.words.rows(words) < 0).all():
+            return (
+                f"the model has none of the corpus's words, such as {words[0]!r:.40}. "
+                "build_vocab(update=True) adds them"
+            )
+        thinned = " after subsampling, which sample=0 turns off" if self.sample else ""
+        return f"no sentence had two of the model's words{thinned}"
 
     def _training(self, spool: Spool, words: Sequence[Word], keywords: Keywords) -> Training:
         self._check_place()
