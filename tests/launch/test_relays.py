@@ -94,12 +94,12 @@ def test_a_machine_stops_on_a_signal_and_names_a_worker_that_fails(job):
 
 
 def test_a_relay_exits_as_its_job_did(job):
-    job.write("raise SystemExit(3)", master="127.0.0.1:0")
+    job.write(COUNTER.replace("range(done, 20)", "[]"), master="127.0.0.1:0")  # trains nothing
     master, address = start_master(job)
     flags = ("--set", f"master={address}", "--set", "relay=127.0.0.1:0")
     relay = job.start("node", "job.yaml", "--role", "relay", *flags)
     master.expect("relay 0 .* has joined")
-    start_worker(job, address, "--rank", 0).ends_with(1)
+    start_worker(job, address, "--rank", 0).ends_with(0)
     master.ends_with(1)
     assert "the job has failed" in relay.ends_with(1)
 
