@@ -69,6 +69,10 @@ class Word2VecTrainer(BaseTrainer):
 
     options: Word2VecOptions
 
+    @property
+    def _is_cbow(self) -> bool:
+        return self.target_message_class is messages.CbowRequest
+
     def runs_on(self, role: NodeRole, holds_slice: bool) -> bool:
         return True  # for the checks and the loading in `init`; requests only reach shards
 
@@ -98,7 +102,7 @@ class Word2VecTrainer(BaseTrainer):
 
     async def work(self, node: VoidParameterServer) -> None:
         worker_class = await asyncio.to_thread(_load_worker)
-        await worker_class(node, self.options, self.target_message_class).run()
+        await worker_class(node, self.options, self._is_cbow).run()
 
     def result_files(self, config: VoidConfiguration) -> list[Path]:
         return self.options.results(config.output)
@@ -117,8 +121,10 @@ class Word2VecTrainer(BaseTrainer):
                     f"{paths[0]} was not written: worker {rank} did not finish its share of the "
                     "corpus"
                 )
-        cbow = self.target_message_class is messages.CbowRequest
-        await export(node, self.options, cbow, node.config.output)
+        vocabulary = (await node.request(messages.VocabularyRequest())).vocabulary
+        if vocabulary is None:
+            raise DriverError("there are no vectors to write: training never began")
+        await export(node, vocabulary, self.options, self._is_cbow, node.config.output)
 
     # Requests
 
@@ -189,7 +195,7 @@ class Word2VecTrainer(BaseTrainer):
             return {}
         return {
             **self._vocabulary.to_data(),
-            "settings": self._settings(),
+            "settings": self._fixed_options(),
             "is_open": self._is_open,
             "places": {str(rank): place.to_data() for rank, place in self._places.items()},
         }
@@ -197,7 +203,7 @@ class Word2VecTrainer(BaseTrainer):
     def load_state(self, state: dict[str, Any]) -> None:
         if not state or self.context.shard_index is None:  # a master that shards have relieved
             return
-        for key, value in self._settings().items():
+        for key, value in self._fixed_options().items():
             if (began := state["settings"].get(key, value)) != value:
                 raise ConfigurationError(f"`{key}` must stay {began} for the run to be resumed")
         self._create_tables(Vocabulary.from_data(state))
@@ -227,8 +233,7 @@ class Word2VecTrainer(BaseTrainer):
                 raise DriverError("the shards already hold the vocabulary of another corpus")
             return
         columns = self.context.my_slice(self.options.dimensions)
-        cbow = self.target_message_class is messages.CbowRequest
-        settings = Settings.of(self.options, cbow)
+        settings = Settings.of(self.options, self._is_cbow)
         tables = Tables(vocabulary.counts, columns, settings, vocabulary.tree)
         for name, array in tables.arrays.items():
             self.context.storage.add(name, array, export=name == "syn0")
@@ -285,7 +290,7 @@ class Word2VecTrainer(BaseTrainer):
             raise DriverError(f"{word!r} is not among the {len(self._vocabulary):,} words")
         return row
 
-    def _settings(self) -> dict[str, Any]:
+    def _fixed_options(self) -> dict[str, Any]:
         """What decides the frames, and so the meaning of a `Place`. Files may move."""
         files = {"corpus", "vectors", "save_model", "from_model", "init", "keep_init_words"}
         settings = self.options.model_dump(mode="json", exclude=files)

@@ -24,13 +24,8 @@ _POLL_SECONDS = 0.1  # a request that waited on the shards would hold up their c
 
 
 class CorpusWorker:
-    def __init__(
-        self,
-        node: VoidParameterServer,
-        options: Word2VecOptions,
-        request_class: type[messages.WindowsRequest],
-    ) -> None:
-        self._node, self._options, self._request_class = node, options, request_class
+    def __init__(self, node: VoidParameterServer, options: Word2VecOptions, cbow: bool) -> None:
+        self._node, self._options, self._settings = node, options, Settings.of(options, cbow)
         self._workers = node.config.workers
         self._rank = self._workers if node.rank is None else node.rank
 
@@ -72,9 +67,8 @@ class CorpusWorker:
         return reply
 
     async def _schedule(self, corpus: Corpus, vocabulary: Vocabulary) -> Schedule:
-        settings = Settings.of(self._options, self._request_class is messages.CbowRequest)
         source = await asyncio.to_thread(CorpusSource, corpus, vocabulary)
-        return Schedule(source, vocabulary.counts, settings, self._workers)
+        return Schedule(source, vocabulary.counts, self._settings, self._workers)
 
     async def _set_up(self, corpus: Corpus) -> Schedule:
         node, origin = self._node, Origin.of(self._options)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from voidps import ConfigurationError, VoidParameterServer
+from voidps import ConfigurationError
+from voidps.word2vec.files.holder import TableHolder
 from voidps.word2vec.files.model_file import ModelReader, block_rows
 from voidps.word2vec.files.vector_files import WordVector, read_vectors
 from voidps.word2vec.options import Word2VecOptions
@@ -32,7 +33,7 @@ class Origin:
     def vocabulary(self, counted: Vocabulary) -> Vocabulary:
         return counted
 
-    async def fill(self, node: VoidParameterServer, vocabulary: Vocabulary) -> str | None:
+    async def fill(self, holder: TableHolder, vocabulary: Vocabulary) -> str | None:
         """Returns a line that says what was taken."""
         return None
 
@@ -54,7 +55,7 @@ class _FromVectors(Origin):
             WordList(list(words), counts), counted.text_bytes, counted.stored_bytes
         )
 
-    async def fill(self, node: VoidParameterServer, vocabulary: Vocabulary) -> str:
+    async def fill(self, holder: TableHolder, vocabulary: Vocabulary) -> str:
         """A word gets the first vector that the file has for it."""
         size, dimensions = len(vocabulary), self._options.dimensions
         unset = dict(zip(vocabulary.texts(0, size), range(size), strict=True))
@@ -66,7 +67,7 @@ class _FromVectors(Origin):
         while block := await asyncio.to_thread(read_block):
             texts = ((_text(word), vector) for word, vector in block)
             if known := {unset.pop(word): vector for word, vector in texts if word in unset}:
-                await node.assign("syn0", np.stack(list(known.values())), np.array(list(known)))
+                await holder.assign("syn0", np.stack(list(known.values())), np.array(list(known)))
         if len(unset) == size:
             raise ConfigurationError(
                 f"the first vectors in {self._path} have none of the corpus's {size:,} words"
@@ -87,7 +88,7 @@ class _FromModel(Origin):
         self._new = self._old.extended(tokens, counted.counts, chosen)
         return Vocabulary.of(self._new, counted.text_bytes, counted.stored_bytes)
 
-    async def fill(self, node: VoidParameterServer, vocabulary: Vocabulary) -> str:
+    async def fill(self, holder: TableHolder, vocabulary: Vocabulary) -> str:
         old, new = self._old, self._new
         with ModelReader(self._path) as reader:
             if reader.identity != self._identity:
@@ -97,7 +98,7 @@ class _FromModel(Origin):
                 while block := await asyncio.to_thread(next, blocks, None):
                     rows, values = block
                     if (count := min(rows.stop, kept) - rows.start) > 0:
-                        await node.assign(
+                        await holder.assign(
                             name, values[:count], slice(rows.start, rows.start + count)
                         )
         line = f"{len(old):,} words go on from {self._path}, and {len(new) - len(old):,} are new"

@@ -3,40 +3,29 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
-
-from numpy.typing import ArrayLike
 
 from voidps import VoidConfiguration
-from voidps.word2vec.arrays import Floats, Ids
+from voidps.word2vec.arrays import Floats, Longs
 from voidps.word2vec.files import checks
 from voidps.word2vec.files.export import export
 from voidps.word2vec.files.origin import Origin
 from voidps.word2vec.local.threads import Threads
-from voidps.word2vec.messages import VocabularyReply, VocabularyRequest
 from voidps.word2vec.options import Word2VecOptions
 from voidps.word2vec.settings import Settings
 from voidps.word2vec.text.counting import WordCounter
 from voidps.word2vec.text.schedule import Trained
 from voidps.word2vec.text.sources import CorpusSource
-from voidps.word2vec.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class _Holder:
-    """Answers as a node does, so that the same code reads and writes files of vectors."""
-
-    vocabulary: Vocabulary
+class _OwnTables:
     arrays: dict[str, Floats]
 
-    async def get_vector(self, name: str, rows: slice | Ids) -> Floats:
+    async def get_vector(self, name: str, rows: slice) -> Floats:
         return self.arrays[name][rows]
 
-    async def assign(self, name: str, values: ArrayLike, rows: slice | Ids) -> None:
+    async def assign(self, name: str, values: Floats, rows: slice | Longs) -> None:
         self.arrays[name][rows] = values
-
-    async def request(self, message: VocabularyRequest) -> VocabularyReply:
-        return VocabularyReply(self.vocabulary)
 
 
 def train_file(
@@ -60,9 +49,9 @@ def train_file(
     source = CorpusSource(corpus, vocabulary)
     run = Threads(source, vocabulary.counts, vocabulary.tree, settings, threads)
     run.schedule.check_trains()
-    holder: Any = _Holder(vocabulary, run.tables.arrays)
+    holder = _OwnTables(run.tables.arrays)
     if taken := asyncio.run(origin.fill(holder, vocabulary)):
         say(taken)
     for epoch in range(options.epochs):
         run.train(epoch, report)
-    asyncio.run(export(holder, options, cbow))
+    asyncio.run(export(holder, vocabulary, options, cbow))
