@@ -77,7 +77,7 @@ class Word2VecTrainer(BaseTrainer):
         return True  # for the checks and the loading in `init`; requests only reach shards
 
     def preflight(self, config: VoidConfiguration) -> None:
-        checks.check_shards(self.options, config)
+        checks.check_shards(self.options.dimensions, config)
         if self.options.corpus is not None or config.script is None:
             checks.open_corpus(self.options, config)
         checks.check_init(self.options)
@@ -92,7 +92,7 @@ class Word2VecTrainer(BaseTrainer):
         self._places: defaultdict[int, Place] = defaultdict(Place)
         # An entry goes when the node drops its request, also if that failed on another shard.
         self._steps: WeakKeyDictionary[DotRequest, list[Step]] = WeakKeyDictionary()
-        checks.check_shards(self.options, context.configuration)
+        checks.check_shards(self.options.dimensions, context.configuration)
         if context.role is NodeRole.MASTER:
             checks.check_output(self.options, context.configuration)
         if context.shard_index is not None:

@@ -10,11 +10,11 @@ from voidps.word2vec.files.vector_files import check_writable, read_vectors
 from voidps.word2vec.options import Word2VecOptions, setting
 
 
-def check_shards(options: Word2VecOptions, config: VoidConfiguration) -> None:
-    if config.shards > options.dimensions:
+def check_shards(dimensions: int, config: VoidConfiguration) -> None:
+    if config.shards > dimensions:
         raise config.error_at(
             "shards",
-            cause=f"{config.shards} shards cannot share {options.dimensions} dimensions: "
+            cause=f"{config.shards} shards cannot share {dimensions} dimensions: "
             "each needs at least one",
         )
 

@@ -11,7 +11,6 @@ from contextlib import AsyncExitStack, suppress
 import numpy as np
 
 from voidps import (
-    ConfigurationError,
     JobFinishedError,
     NodeRole,
     PeerLostError,
@@ -19,6 +18,7 @@ from voidps import (
     VoidParameterServer,
 )
 from voidps.word2vec.arrays import Floats
+from voidps.word2vec.files.checks import check_shards
 from voidps.word2vec.files.model_file import row_blocks
 from voidps.word2vec.messages import LendRows, LendTables, ReturnRows
 from voidps.word2vec.options import Word2VecOptions
@@ -43,6 +43,7 @@ class Lender:
     ) -> None:
         driver = "cbow" if terms.settings.cbow else "skipgram"
         self._has_own_job = config is None
+        # The loan brings the real settings. These `dimensions` only pass the driver's check.
         self._config = config or VoidConfiguration(
             master="127.0.0.1:0", shards=shards, drivers={driver: {"dimensions": shards}}
         )
@@ -135,10 +136,7 @@ def _check_job(config: VoidConfiguration, driver: str, dimensions: int) -> None:
         )
     if config.workers != 1:
         raise config.error_at("workers", cause="should be 1: one script holds the whole model")
-    if config.shards > dimensions:
-        raise ConfigurationError(
-            f"{config.shards} shards cannot share {dimensions} dimensions: each needs at least one"
-        )
+    check_shards(dimensions, config)
 
 
 def _parts(tables: dict[str, Floats]) -> Iterator[tuple[str, slice]]:

@@ -38,20 +38,15 @@ class Training:
     ) -> None:
         """It trains on the job `config`, or on `shards` shards of its own, or else on `threads`."""
         source, self._tables = SpoolSource(spool, rows, len(counts)), tables
-        self._place: Threads | Lender
+        self._trainer: Lender | _OnThreads
         if shards or config:
-            self._place = Lender(source, LendTables(settings, counts, tree), shards, config)
+            self._trainer = Lender(source, LendTables(settings, counts, tree), shards, config)
         else:
-            self._place = Threads(source, counts, tree, settings, threads)
+            self._trainer = _OnThreads(Threads(source, counts, tree, settings, threads))
 
     def epoch(self, number: int) -> Trained:
         """The tables are read first and written last, so an epoch that fails changes nothing."""
-        if isinstance(self._place, Lender):
-            done, trained = self._place.train(number, self._tables)
-        else:
-            trained = self._place.tables.arrays
-            _copy(self._tables, trained)
-            done = self._place.train(number)
+        done, trained = self._trainer.train(number, self._tables)
         _copy(trained, self._tables)
         return done
 
@@ -59,8 +54,22 @@ class Training:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if isinstance(self._place, Lender):
-            self._place.close()
+        self._trainer.close()
+
+
+class _OnThreads:
+    """Trains a copy of the tables, as a `Lender` has its shards do."""
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+
+    def train(self, epoch: int, tables: dict[str, Floats]) -> tuple[Trained, dict[str, Floats]]:
+        copies = self._threads.tables.arrays
+        _copy(tables, copies)
+        return self._threads.train(epoch), copies
+
+    def close(self) -> None:
+        """The threads end with each epoch."""
 
 
 def _copy(tables: dict[str, Floats], into: dict[str, Floats]) -> None:
