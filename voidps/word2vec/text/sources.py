@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from voidps import ConfigurationError
+from voidps.compression import jit
 from voidps.word2vec.arrays import Ids
 from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.text.lexicon import LINE_END, Lexicon
@@ -61,5 +62,16 @@ class SpoolSource:
         return self._spool.blocks(ends)
 
     def rows(self, block: bytes) -> Ids:
-        rows: Ids = self._rows.take(np.frombuffer(block, np.int32))
-        return rows.compress(rows != UNKNOWN)
+        ids = np.frombuffer(block, np.int32)
+        rows = np.empty_like(ids)
+        return rows[: _look_up(ids, self._rows, rows)]
+
+
+@jit.kernel
+def _look_up(ids: Ids, row_of: Ids, rows: Ids) -> int:
+    """NumPy would need five times the block in temporaries, which each thread's heap then keeps."""
+    known = 0
+    for word in ids:
+        rows[known] = row_of[word]
+        known += rows[known] != UNKNOWN
+    return known
