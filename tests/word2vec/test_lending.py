@@ -12,7 +12,8 @@ import pytest
 
 from tests.launch.commands import Job
 from tests.word2vec.jobs import configure, serving, share_with_a_neighbour_on_topic
-from tests.word2vec.test_threads import SENTENCES, SMALL, train
+from tests.word2vec.models import SENTENCES
+from tests.word2vec.spools import SMALL, train
 from voidps.config import VoidConfiguration
 from voidps.errors import ConfigurationError, DriverError, PeerLostError
 from voidps.word2vec.files import model_file
@@ -22,15 +23,16 @@ from voidps.word2vec.shard.tables import warm_up
 from voidps.word2vec.text.spool import Spool
 
 SCRIPT = """
-from dataclasses import replace
-from tests.word2vec.test_threads import SENTENCES, SMALL, schedule, train
+from tests.word2vec.models import SENTENCES, small
 from voidps import VoidConfiguration
+from voidps.word2vec.text import schedule
 
 schedule.FEWEST_ROUNDS = 10
 for sentences, dimensions in ((SENTENCES, 13), ([["a", "b", "c"]], 20)):
-    settings = replace(SMALL, dimensions=dimensions)
-    _, tables, epochs = train(settings, sentences, config=VoidConfiguration.from_env())
-    print("trained", tables["syn0"].shape, epochs[-1].words)
+    config = VoidConfiguration.from_env()
+    model = small(sentences, vector_size=dimensions, min_count=1, sg=1, config=config)
+    words, _ = model.train(sentences, epochs=1)
+    print("trained", model.syn1neg.shape, words)
 """
 
 
@@ -64,12 +66,13 @@ def test_shards_of_its_own_come_and_go_without_a_word(capfd, caplog):
 def test_a_job_serves_one_model_after_another(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     (tmp_path / "train.py").write_text(SCRIPT)
-    settings = {"script": "train.py", "shards": 1, "drivers": {"skipgram": {}}}
+    settings = {"script": "train.py", "shards": 1, "output": "run", "drivers": {"skipgram": {}}}
     (tmp_path / "job.yaml").write_text(json.dumps(settings))
     with contextlib.closing(Job(tmp_path)) as job:
         output = job.start("run", "job.yaml").ends_with(0)
     assert "trained (40, 13) 3600" in output
     assert "trained (3, 20) 3" in output
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["updates"] > 0
 
 
 @pytest.mark.parametrize(

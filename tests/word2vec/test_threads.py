@@ -7,27 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.word2vec.jobs import share_with_a_neighbour_on_topic, topical_text
+from tests.word2vec.jobs import share_with_a_neighbour_on_topic
+from tests.word2vec.models import SENTENCES
+from tests.word2vec.spools import SMALL, train
 from voidps.errors import ConfigurationError, DriverError
 from voidps.word2vec.files.corpus import Corpus
 from voidps.word2vec.local import threads
-from voidps.word2vec.local.training import Training, first_tables
-from voidps.word2vec.settings import Settings
+from voidps.word2vec.local.training import first_tables
 from voidps.word2vec.text import schedule, spool
-from voidps.word2vec.text.spool import UNKNOWN, Spool
-
-SENTENCES = [line.split() for line in topical_text().splitlines()]
-SMALL = Settings(cbow=False, dimensions=13, sample=0, epochs=3)
-
-
-def train(settings=SMALL, sentences=SENTENCES, left_out=(), **where):
-    with Spool.of_sentences(sentences) as kept:
-        rows = np.arange(len(kept.words), dtype=np.int32)
-        rows[[kept.words.index(word) for word in left_out]] = UNKNOWN
-        tables = first_tables(kept.counts, settings)
-        with Training(kept, rows, kept.counts, tables, settings, **where) as training:
-            epochs = [training.epoch(number) for number in range(settings.epochs)]
-    return kept.words, tables, epochs
+from voidps.word2vec.text.spool import Spool
 
 
 def spooled(kept, ends):
