@@ -1,1 +1,1 @@
-"""Training in one process, with no nodes. It may import `files`, `text` and `shard`."""
+"""Training tables that one process holds whole. It may import `files`, `text` and `shard`."""

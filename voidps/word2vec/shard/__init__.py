@@ -1,1 +1,1 @@
-"""A shard's columns of the tables, and the arithmetic on them. It may import `text`."""
+"""The tables, whole or a shard's columns, and the arithmetic on them. It may import `text`."""

@@ -1,1 +1,1 @@
-"""A worker's way from a corpus to frames of windows. It may import `files`, but not `shard`."""
+"""The way from a corpus or from sentences to windows. It may import `files`, but not `shard`."""
