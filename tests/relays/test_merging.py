@@ -10,7 +10,7 @@ from tests.replica.jobs import finish
 from tests.simulated import simulated
 from tests.streaming.jobs import SIZE, drift, streaming
 from voidps.streaming.combiner import PartCombiner
-from voidps.testing import Cluster
+from voidps.testing import Cluster, MemoryNetwork
 
 
 @pytest.fixture
@@ -86,3 +86,25 @@ async def test_a_slow_worker_does_not_hold_up_those_beside_it(merged):
     await final_model(train, [1] * 4, size=100)
     assert rounds[0] > 90
     assert merged.count(3) > 80
+
+
+@pytest.mark.parametrize(("delay", "is_far"), [(0.001, False), (0.05, True)])
+@simulated
+async def test_far_workers_train_on_their_sites_mean_until_the_round_comes(delay, is_far):
+    network, pulled_back = MemoryNetwork(delay=delay), []
+
+    async def train(worker):
+        """The first rises faster, so only the other's progress can pull it back."""
+        for _ in range(150):
+            before, rounds = worker.params["w"][0], worker.stats["rounds"]
+            await drift(worker, 1, by=3.0 - 2 * worker.rank)
+            if worker.stats["rounds"] == rounds and worker.rank == 0:
+                pulled_back.append(worker.params["w"][0] < before + 2.9)
+
+    async with Cluster(drivers=streaming(bits=32), workers=2, network=network) as cluster:
+        relay = await cluster.relay()
+        async with behind(cluster, relay, relay) as workers:
+            await asyncio.gather(*map(train, workers))
+            await finish(*workers)
+            assert workers[0].params["w"] == pytest.approx(300, rel=0.01)
+    assert any(pulled_back) == is_far

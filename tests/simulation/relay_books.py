@@ -55,7 +55,7 @@ class RelayBookkeeper:
     def take(self, *arguments):
         if (combined := self._take(*arguments)) is None:
             return None
-        (update, sources), account = combined, self._account
+        (update, sources, _), account = combined, self._account
         parcels, givers = zip(*(self._waiting[each].popleft() for each in sources), strict=True)
         givers = [giver for each in givers for giver in each]
         value, owed = self._books.decode(self._driver, update), self._combiner._owed.get("w", 0) + 0

@@ -2,12 +2,15 @@
 
 As on the master, the mean of the parts, weighted by credit, is added to what is `owed`, and what
 the quantiser misses stays owed. A worker that finishes takes its share of that up with its rest.
+
+If rounds come back late, the workers get the mean at once, as a *preview*. So they stay as close to
+each other as on a fast link, and only the sites drift apart, whose means are less noisy.
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from voidps import NonFiniteUpdateError
@@ -19,10 +22,14 @@ from voidps.streaming.batches import Batches
 from voidps.streaming.fragments import Fragments, Stretch
 from voidps.streaming.messages import EXACT, MergedParts, Plan, StreamingPart, StreamingRest
 
+_BATCHES_TIMED = 16
+_LEAST_SECONDS_TO_BE_FAR = 0.04
+
 
 class Combined(NamedTuple):
     update: Update
     sources: Sequence[str]
+    previews: Mapping[int, Update]
 
 
 class _Waiting(NamedTuple):
@@ -43,6 +50,9 @@ class PartCombiner:
         self._owed: Arrays = {}
         self._credits: Counter[str] = Counter()
         self._rests: deque[tuple[str, str, StreamingRest]] = deque()
+        self._unanswered: deque[tuple[int, float]] = deque(maxlen=_BATCHES_TIMED)
+        """Where the batches that no round has reached yet end, and when they went up."""
+        self._round_trips: deque[float] = deque(maxlen=_BATCHES_TIMED)
 
     @property
     def deadline(self) -> float | None:
@@ -74,12 +84,36 @@ class PartCombiner:
             source, worker, rest = self._rests.popleft()
             if source == worker:
                 self.forget(source)
-            return Combined(self._with_what_is_owed(worker, rest), [source])
-        batch = self._batches.take(self._plan_of(shared), now, at_once or bool(self._rests))
+            return Combined(self._with_what_is_owed(worker, rest), [source], {})
+        self._time_the_rounds(plan := self._plan_of(shared), now)
+        batch = self._batches.take(plan, now, at_once or bool(self._rests))
         if batch is None:
             return None
         stretch, taken = batch
-        return Combined(self._merge(stretch, [each for _, each in taken]), [s for s, _ in taken])
+        merged = self._merge(stretch, [each for _, each in taken])
+        self._unanswered.append((stretch.stop, now))
+        previews = self._previews(merged, taken) if self._is_far(plan) else {}
+        return Combined(merged, [source for source, _ in taken], previews)
+
+    def _time_the_rounds(self, plan: Plan, now: float) -> None:
+        while self._unanswered and self._unanswered[0][0] <= plan.slot:
+            self._round_trips.append(now - self._unanswered.popleft()[1])
+
+    def _is_far(self, plan: Plan) -> bool:
+        """Whether rounds come back so late that a preview is worth its bytes."""
+        least = max(plan.step_seconds, _LEAST_SECONDS_TO_BE_FAR)
+        return median(self._round_trips or [0]) >= least
+
+    def _previews(
+        self, merged: MergedParts, taken: list[tuple[str, _Waiting]]
+    ) -> dict[int, Update]:
+        """A worker may be about to send any other fragment, so a preview has its part's own."""
+        stand_ins = {
+            place: replace(waiting.parts, payload=merged.payload).stand_ins()[0]
+            for place, (_, waiting) in enumerate(taken)
+            if waiting.parts.levels == 0 and waiting.parts.stretch == merged.stretch
+        }
+        return dict(stand_ins) if len(merged.details) > 1 else {}
 
     def _merge(self, usual: Stretch, batch: list[_Waiting]) -> MergedParts:
         fragments, codec, total = self._fragments(), self._codec, self._credits.total()

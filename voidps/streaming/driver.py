@@ -9,7 +9,13 @@ from voidps import DriverContext
 from voidps.compression import BlockQuantiser
 from voidps.replica import Layout, ReplicaDriver
 from voidps.streaming.algorithm import Streaming
-from voidps.streaming.messages import MergedParts, StreamingPart, StreamingRest, StreamingRound
+from voidps.streaming.messages import (
+    MergedParts,
+    StandIn,
+    StreamingPart,
+    StreamingRest,
+    StreamingRound,
+)
 from voidps.streaming.options import StreamingOptions
 
 _MERGER = "merger/"
@@ -19,7 +25,7 @@ class StreamingDriver(Streaming, ReplicaDriver):
     """Workers send one fragment after another, quantised, and never wait for a round."""
 
     target_message_class = StreamingPart
-    message_classes = (StreamingRest, StreamingRound, MergedParts)
+    message_classes = (StreamingRest, StreamingRound, MergedParts, StandIn)
     Options = StreamingOptions
 
     def __init__(self, options: StreamingOptions | None = None, **keywords: Any) -> None:

@@ -85,7 +85,7 @@ class MergedParts(QuantisedChange):
 
 @dataclass(frozen=True)
 class StandIn(StreamingPart):
-    """On the master, for a part that a relay has merged. Those of one batch share their payload."""
+    """For a part that a relay has merged. Those of one batch share their payload."""
 
     scale: float
     cosine: float | None

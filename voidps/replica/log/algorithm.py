@@ -91,8 +91,11 @@ class Combiner(Protocol):
 
     def take(
         self, shared: SharedModel, now: float, at_once: bool
-    ) -> tuple[Update, Sequence[str]] | None:
-        """What is to go up now, and the source of each update that it stands for, in order.
+    ) -> tuple[Update, Sequence[str], Mapping[int, Update]] | None:
+        """What is to go up now, the source of each update that it stands for, and previews.
+
+        A preview is for the worker at that place among the sources, to train on in place of its own
+        update until the log has that. It must move no weight that its own does not.
 
         A source's updates go up in the order in which they came. With `at_once`, something has to
         go up, if anything is held. A complete update goes up alone, as the guard may discard it.

@@ -67,6 +67,14 @@ class Hurry(VoidMessage):
     """A worker has gone. What a relay above holds of it has to reach the master before the news."""
 
 
+@dataclass(frozen=True)
+class Preview(VoidMessage):
+    """From a relay: train on this in place of your submission's update, until the log has that."""
+
+    sequence: int
+    update: Update
+
+
 Load = Single | Merged | Hurry
 
 
@@ -78,4 +86,4 @@ class Relayed(VoidMessage):
     load: Single | Merged | Hurry | None
 
 
-RELAY_MESSAGES = (FeedWanted, MergeLimit, Single, Merged, Hurry, Relayed)
+RELAY_MESSAGES = (FeedWanted, MergeLimit, Single, Merged, Hurry, Relayed, Preview)

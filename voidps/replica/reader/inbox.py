@@ -11,13 +11,14 @@ from voidps.replica.layout import Layout
 from voidps.replica.log import protocol
 from voidps.replica.log.copy import Copy, check_offer
 from voidps.replica.log.protocol import Append, Dropped, Echo, Outgoing, SnapshotOffer, Taken
+from voidps.replica.log.relaying import Preview
 from voidps.replica.log.transfer import Download, cut_part, forms_of
 from voidps.wire import VoidMessage
 
 
 class Inbox:
     def __init__(self, out: Outgoing, layout: Layout | None) -> None:
-        self.items: deque[Copy | Append | Echo | Dropped] = deque()
+        self.items: deque[Copy | Append | Echo | Dropped | Preview] = deque()
         """A `Copy` is a snapshot that has been staged whole."""
         self._out = out
         self._layout = layout
@@ -39,7 +40,7 @@ class Inbox:
 
     def receive(self, message: VoidMessage, copy: Copy | None) -> None:
         match message:
-            case Append() | Echo() | Dropped():
+            case Append() | Echo() | Dropped() | Preview():
                 self.items.append(message)
             case SnapshotOffer():
                 self._begin_download(message, copy)

@@ -23,6 +23,7 @@ from voidps.replica.log.protocol import (
     TooSlow,
     entry_size,
 )
+from voidps.replica.log.relaying import Preview
 from voidps.replica.reader.inbox import Inbox
 from voidps.wire import VoidMessage
 
@@ -45,6 +46,8 @@ class CopyOwner:
         """The owner's submission with this number, if it is on its way."""
 
     def withdraw(self, dropped: Dropped) -> None: ...
+
+    def preview(self, preview: Preview) -> None: ...
 
 
 class Reader:
@@ -96,6 +99,8 @@ class Reader:
                     self._adopt(item, owner)
                 case Dropped():
                     owner.withdraw(item)
+                case Preview():
+                    owner.preview(item)
                 case _:
                     self._take(item, owner)
         # Lazily, because most acknowledgements ride on submissions.

@@ -12,7 +12,8 @@ from voidps.errors import ProtocolError
 from voidps.replica.log.algorithm import Algorithm, Combiner
 from voidps.replica.log.copy import Copy
 from voidps.replica.log.entries import Submission
-from voidps.replica.log.relaying import FeedWanted, Hurry, Load, Merged, Share, Single
+from voidps.replica.log.protocol import Outgoing
+from voidps.replica.log.relaying import FeedWanted, Hurry, Load, Merged, Preview, Share, Single
 from voidps.replica.log.soundness import check_contents, check_counts
 from voidps.replica.model.buffers import BufferMean
 
@@ -20,9 +21,9 @@ from voidps.replica.model.buffers import BufferMean
 class Forwarder:
     """It lasts as long as one link up, since workers send again whatever it holds."""
 
-    def __init__(self, algorithm: Algorithm, send: Callable[[Load], None]) -> None:
+    def __init__(self, algorithm: Algorithm, send: Callable[[Load], None], out: Outgoing) -> None:
         self.merge_limit = 0.0
-        self._algorithm, self._send = algorithm, send
+        self._algorithm, self._send, self._out = algorithm, send, out
         self._combiner: Combiner | None = algorithm.combiner()
         self._waiting: dict[str, deque[Merged]] = {}
         self._doubted: dict[str, float] = {}
@@ -100,11 +101,14 @@ class Forwarder:
     def _send_combined(self, copy: Copy, now: float, *, at_once: bool) -> bool:
         if not self._combiner or not (combined := self._combiner.take(copy.shared, now, at_once)):
             return False
-        update, sources = combined
+        update, sources, previews = combined
         loads, buffers = [self._waiting[source].popleft() for source in sources], BufferMean()
         for load in loads:
             for _ in (share for share in load.shares if share.has_buffers):
                 buffers.add(copy.shared.layout, load.buffers)
         shares = tuple(share for load in loads for share in load.shares)
         self._send(Merged(shares, update, buffers.means))
+        for place, preview in previews.items():
+            sequence = loads[place].shares[0].progress.sequence
+            self._out.append(([sources[place]], Preview(sequence, preview)))
         return True

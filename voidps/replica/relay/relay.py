@@ -35,7 +35,7 @@ class Relay(CopyOwner):
         self._readers: dict[str, FeedWanted] = {}
         self._unfed: dict[str, FeedWanted] = {}
         """Those that may be ahead of this copy."""
-        self._forwarder = Forwarder(algorithm, self._send_up)
+        self._forwarder = Forwarder(algorithm, self._send_up, reader.out)
         self._reported = 0
 
     # Events
@@ -81,7 +81,7 @@ class Relay(CopyOwner):
             for name in self._readers:
                 self.feeds.remove(name)
         self._readers, self._unfed, self.deadline = {}, {}, None
-        self._forwarder = Forwarder(self._algorithm, self._send_up)
+        self._forwarder = Forwarder(self._algorithm, self._send_up, self._reader.out)
 
     def advance(self, now: float) -> None:
         """Do what has become possible. It follows every event."""

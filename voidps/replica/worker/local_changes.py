@@ -10,8 +10,9 @@ from voidps.replica import dense
 from voidps.replica.layout import Array, Arrays
 from voidps.replica.log.algorithm import Algorithm
 from voidps.replica.log.copy import Copy
-from voidps.replica.log.entries import Entry, HeldBack, Publication, Submission
+from voidps.replica.log.entries import Entry, HeldBack, Publication, Submission, Update
 from voidps.replica.log.protocol import Dropped
+from voidps.replica.log.relaying import Preview
 from voidps.replica.model.buffers import with_their_groups
 from voidps.replica.model.local import LocalModel
 from voidps.replica.model.shared import SharedModel
@@ -46,7 +47,7 @@ class LocalChanges(CopyOwner):
             self.is_reset_due = False
             self.local.copy_from(shared)
             for own in self.outbox.on_their_way:
-                self._add([own.submission], 1)
+                self._add([own.effect], 1)
                 self._copy_buffers(own.submission.buffers, own.submission.buffers)
         self.local.push()
 
@@ -91,14 +92,20 @@ class LocalChanges(CopyOwner):
     def withdraw(self, dropped: Dropped) -> None:
         if own := self.outbox.find(dropped.sequence):
             self.outbox.on_their_way.remove(own)
-            self._add([own.submission], -1)
+            self._add([own.effect], -1)
         if dropped.fault is not None:
             self.refusal = ProtocolError(f"the master refused an update: {dropped.fault}")
 
-    def _add(self, submissions: Iterable[Submission], factor: float) -> None:
-        for submission in () if self.is_reset_due else submissions:
-            if submission.update is not None:
-                self._algorithm.add(submission.update, self.local.weights, factor)
+    def preview(self, preview: Preview) -> None:
+        if own := self.outbox.find(preview.sequence):
+            self._add([own.effect], -1)
+            own.preview = preview.update
+            self._add([own.effect], 1)
+
+    def _add(self, updates: Iterable[Update | None], factor: float) -> None:
+        for update in () if self.is_reset_due else updates:
+            if update is not None:
+                self._algorithm.add(update, self.local.weights, factor)
 
     def _move(self, old: Arrays, new: Arrays) -> None:
         for name, local in self.local.weights.items():

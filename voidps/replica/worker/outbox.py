@@ -19,6 +19,12 @@ class Own:
     is_sent: bool = False
     is_held: bool = False
     index: int = 0
+    preview: Update | None = None
+
+    @property
+    def effect(self) -> Update | None:
+        """What the local model holds for it while it is on its way."""
+        return self.submission.update if self.preview is None else self.preview
 
     @property
     def sequence(self) -> int:
@@ -36,7 +42,7 @@ class Outbox:
 
     @property
     def updates(self) -> list[Update]:
-        return [own.submission.update for own in self.on_their_way if own.submission.update]
+        return [own.effect for own in self.on_their_way if own.effect]
 
     def add(self, submission: Submission) -> None:
         self.on_their_way.append(Own(submission, entry_size(submission)))
@@ -52,8 +58,8 @@ class Outbox:
     def find(self, sequence: int) -> Own | None:
         return next((own for own in self.on_their_way if own.sequence == sequence), None)
 
-    def arrive(self, sequence: int, index: int) -> list[Submission]:
-        """The copy holds all up to `sequence` as of `index`. Gives those that were on their way."""
+    def arrive(self, sequence: int, index: int) -> list[Update | None]:
+        """The copy holds all up to `sequence` as of `index`. Gives the effects that this ends."""
         arrived = []
         while self.on_their_way and self.on_their_way[0].sequence <= sequence:
             own = self.on_their_way.popleft()
@@ -61,17 +67,18 @@ class Outbox:
             self.make_room()
             self.retained.append(own)
             self.retained_bytes += own.size
-            arrived.append(own.submission)
+            arrived.append(own.effect)
+            own.preview = None
         return arrived
 
-    def take_back(self, sequence: int, index: int) -> list[Submission]:
+    def take_back(self, sequence: int, index: int) -> list[Update | None]:
         """A snapshot at `index` holds only those up to `sequence`. Gives those that it lacks."""
         lacking = []
         while self.retained and self.retained[-1].sequence > sequence:
             own = self.retained.pop()
             self.retained_bytes -= own.size
             self.on_their_way.appendleft(Own(own.submission, own.size))
-            lacking.append(own.submission)
+            lacking.append(own.effect)
         for own in self.retained:
             own.index = index
         return lacking
