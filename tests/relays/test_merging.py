@@ -10,6 +10,7 @@ from tests.replica.jobs import finish
 from tests.simulated import simulated
 from tests.streaming.jobs import SIZE, drift, streaming
 from voidps.streaming.combiner import PartCombiner
+from voidps.streaming.merger import Merger
 from voidps.testing import Cluster, MemoryNetwork
 
 
@@ -108,3 +109,21 @@ async def test_far_workers_train_on_their_sites_mean_until_the_round_comes(delay
             await finish(*workers)
             assert workers[0].params["w"] == pytest.approx(300, rel=0.01)
     assert any(pulled_back) == is_far
+
+
+@simulated
+async def test_a_far_half_of_the_job_does_not_take_turns_with_the_near_half(monkeypatch):
+    givers, merge = [], Merger.merge
+
+    def counting(merger, closed, *arguments):
+        givers.append(len(closed.parts))
+        merge(merger, closed, *arguments)
+
+    monkeypatch.setattr(Merger, "merge", counting)
+    network = MemoryNetwork(delay=0.05)
+    async with Cluster(drivers=streaming(), workers=4, network=network) as cluster:
+        relay = await cluster.relay()
+        async with behind(cluster, None, None, relay, relay) as workers:
+            await asyncio.gather(*(drift(worker, 200, seconds=0.03) for worker in workers))
+            await finish(*workers)
+    assert givers[-20:] == [4] * 20

@@ -5,6 +5,8 @@
 - A part that was sent in time and still came late shows a slow link. Rounds then wait that much
   longer for its worker, which would otherwise fall ever further behind the log. That costs the
   others quality, so a round waits no longer than its share of a lap of 32 steps, or than it took.
+- Workers behind a relay come together, and may be half of the job. Rounds that went on without them
+  would take turns with theirs, so their grace grows with their share of the workers.
 - A part is taken whole, by the first round that reaches its slots. A late one goes into the next.
 - Parts that a relay has merged are taken together, since their values cannot be told apart.
 """
@@ -21,6 +23,7 @@ from voidps.streaming.messages import Plan, StandIn, StreamingPart, StreamingRes
 LONGEST_LAP_FOR_A_LINK = 32
 """In steps. One slow link may make laps this long, however short they would be without it."""
 _GRACE_STEPS = 1.5
+_GRACE_STEPS_FOR_A_WHOLE_JOB = 13
 _LEAST_GRACE_SECONDS = 0.002
 _MOST_PATIENCE_SECONDS = 10.0
 _PATIENCE_KEPT = {True: 0.97, False: 0.5}
@@ -35,6 +38,7 @@ class _Giver:
     patience: float = 0.0
     rounds_missed: int = 0
     has_left: bool = False
+    is_behind_a_relay: bool = False
     held: deque[tuple[range, StreamingPart]] = field(default_factory=deque)
 
 
@@ -73,6 +77,7 @@ class Rounds:
         if giver.has_left:
             return
         giver.reached = slots.stop
+        giver.is_behind_a_relay |= isinstance(part, StandIn)
         giver.step_seconds = part.effort.training_seconds / max(part.effort.steps, 1)
         if part.seen < slots.stop <= plan.slot:
             closed_at = next((when for stop, when in self._closed if stop >= slots.stop), now)
@@ -97,12 +102,14 @@ class Rounds:
             return None
         self._quorum_at = now if self._quorum_at is None else self._quorum_at
         step_seconds = median_low(giver.step_seconds for giver in given)
-        grace = max(_GRACE_STEPS * step_seconds, _LEAST_GRACE_SECONDS)
         affordable = LONGEST_LAP_FOR_A_LINK * step_seconds * plan.width / self._fragments.count
         took = self._quorum_at - self._closed[-1][1] if self._closed else 0.0
         most = max(affordable - took, took)
         late = [giver for giver in active if giver.reached <= plan.slot]
         awaited = late if len(late) < len(active) else []  # with nobody ahead, none falls behind
+        relayed = sum(g.is_behind_a_relay and not g.rounds_missed for g in awaited) / len(active)
+        grace_steps = _GRACE_STEPS + _GRACE_STEPS_FOR_A_WHOLE_JOB * relayed
+        grace = max(grace_steps * step_seconds, _LEAST_GRACE_SECONDS)
         waits = (min(g.patience, most) + grace * (not g.rounds_missed) for g in awaited)
         if now < (due := max(self._quorum_at + max(waits, default=0), not_before)):
             self.deadline = due
