@@ -1,11 +1,15 @@
 """A joiner waits for a live worker's optimizer state for as long as one can still give it."""
 
 import asyncio
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from tests.replica.jobs import EXACT, add_ones, together, zeros
 from tests.simulated import simulated
+from voidps.replica.log.protocol import Forwarded, StateWanted
+from voidps.replica.master.donors import Donors
 from voidps.testing import Cluster
 
 
@@ -45,3 +49,24 @@ async def test_if_the_donor_goes_another_is_asked_or_else_the_joiner_starts_afre
                 if staying is not None:
                     await add_ones(staying, 30, pause=1)
                 assert await joining == expected
+
+
+@pytest.mark.parametrize(
+    ("joiner", "steps", "is_served"),
+    [("founder", 99, False), ("founder", 100, True), ("late", 1, True)],
+)
+def test_a_founder_whose_model_came_late_waits_only_for_a_grown_state(joiner, steps, is_served):
+    linked = SimpleNamespace(greeting=SimpleNamespace(offers_state=True))
+    first = SimpleNamespace(worker="first", steps=steps, is_held_back=False)
+    ledger, workers = SimpleNamespace(is_started=False, live=[first]), {"first": linked}
+    donors = Donors(out := [])
+    donors.follow(ledger, workers | {"founder": linked})
+    ledger.is_started = True
+    donors.follow(ledger, workers := workers | {"founder": linked, "late": linked})
+
+    donors.find(joiner, ledger, workers)
+    request, refusal = (
+        (["first"], Forwarded(joiner, StateWanted())),
+        ([joiner], Forwarded("", None)),
+    )
+    assert out == [request if is_served else refusal]
