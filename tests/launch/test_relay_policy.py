@@ -86,8 +86,8 @@ def test_impossible_relays_are_refused_before_anything_starts(settings, cause):
         check_job(VoidConfiguration(**settings))
 
 
-def test_a_relay_by_hand_needs_an_address_and_none_of_the_users_code():
+def test_a_relay_by_hand_needs_none_of_the_users_code():
     config = VoidConfiguration(script="missing.py", drivers="missing:Driver")
     check_node(config.replace(relay="127.0.0.1:0"), "relay")
-    with pytest.raises(ConfigurationError, match="--set relay="):
-        check_node(config, "relay")
+    with pytest.raises(ConfigurationError, match="missing"):
+        check_node(config, "worker")

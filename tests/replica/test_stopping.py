@@ -164,9 +164,8 @@ async def test_what_the_master_holds_for_a_round_is_not_sent_again(tmp_path):
         await asyncio.sleep(0.5)
         await first.stop()
         second = await Script(cluster, pause_at=5).reach(0)
-        assert second.server.driver.ledger.updates == 0
-        assert second.start[:2] == (5, 5)
-        assert not second.start[2].any()
+        assert second.server.driver.ledger.updates == 1  # published for the successor
+        second.assert_starts_at(5)
         await asyncio.gather(other.stop(), second.stop())
 
 

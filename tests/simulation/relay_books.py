@@ -55,7 +55,7 @@ class RelayBookkeeper:
     def take(self, *arguments):
         if (combined := self._take(*arguments)) is None:
             return None
-        (update, sources, _), account = combined, self._account
+        (update, sources, previews), account = combined, self._account
         parcels, givers = zip(*(self._waiting[each].popleft() for each in sources), strict=True)
         givers = [giver for each in givers for giver in each]
         value, owed = self._books.decode(self._driver, update), self._combiner._owed.get("w", 0) + 0
@@ -70,6 +70,7 @@ class RelayBookkeeper:
             gain = value + owed - account.owed
             self._events["relay: merged several workers' parts"] += len({*givers}) > 1
             self._events["relay: merged a relay's parts"] += any(p.made_of for p in parcels)
+            self._events["relay: gave previews"] += bool(previews)
             account.creditors |= dict.fromkeys(givers, now())
         account.owed = owed
         self._books.note_parcel(update, givers, Parcel(value, None, parcels, gain))

@@ -22,6 +22,7 @@ MUST_HAPPEN = (
 MUST_HAPPEN_BEHIND_RELAYS = (
     *(f"fault: {kind} of a relay" for kind in ("cut", "partition", "freeze", "kill", "stop")),
     *("relay: merged several workers' parts", "relay: merged a relay's parts"),
+    "relay: gave previews",
     *("relay: added its debt to a rest", "relay: served a snapshot", "relay: took a snapshot anew"),
     *("fell back on a relay", "fell back on the master", "returned to its relay"),
 )
