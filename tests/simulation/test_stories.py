@@ -9,7 +9,7 @@ import pytest
 
 from tests.replica.jobs import finish, together, zeros
 from tests.simulated import simulated
-from tests.simulation.scenario import DRIVERS, MASTER, Fault, Scenario, Script
+from tests.simulation.scenario import DRIVERS, MASTER, Fault, Relay, Scenario, Script
 from tests.simulation.simulate import simulate
 from voidps import NodeRole, VoidConfiguration, VoidParameterServer
 from voidps.node import JobControl
@@ -130,3 +130,13 @@ async def test_a_worker_that_waits_for_its_turn_reports_no_position_of_unsent_st
             member = cluster.master.provider.drivers[0].ledger.last_of_rank(0)
             assert (member.steps, member.iteration) == (3, 1)
             await finish(one, other)
+
+
+def test_a_guests_ctrl_c_hands_in_while_its_relay_is_away():
+    guest = Script(1, steps=8, step_seconds=0.1, ending="ctrl-c", starts_at=0.2)
+    scripts = Script(0, steps=8, step_seconds=1), guest
+    stop = Fault(at=0.6, kind="stop", host="relay-0", lasts=20)
+    relay, dials = Relay(0, MASTER), {"worker-1": "relay-0", "relay-0": MASTER}
+    world = simulate(Scenario(0, "streaming", 1, scripts, (stop,), relays=(relay,), dials=dials))
+    assert world.events["fell back on the master"]
+    assert not any(event.startswith("loss") for event in +world.events)

@@ -100,9 +100,11 @@ async def stop_worker(
         return False
     # An interrupted master takes nothing, but stays until it has room, perhaps on the same disk.
     patience = None if config.output and not is_saved else config.stop_timeout / 2
+    # A direct link mostly ends because the whole job is stopped. A relay's can be got round.
+    seconds_to_rejoin = config.stop_timeout / 4 if config.relay else 0
     try:
         async with asyncio.timeout(patience):
-            if await calls.leave(waits_for_master=False):
+            if await calls.leave(seconds_to_rejoin=seconds_to_rejoin):
                 return True
     except (TimeoutError, VoidError) as error:
         cause = str(error) or "it took more than half of `stop_timeout`"

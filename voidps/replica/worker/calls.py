@@ -161,15 +161,20 @@ class WorkerCalls:
                 await uninterrupted(self._save_for_a_stop())
         return self.saver.is_up_to_date
 
-    async def leave(self, *, waits_for_master: bool = True) -> bool:
+    async def leave(self, *, seconds_to_rejoin: float | None = None) -> bool:
         """Hand in what is unsent. Says whether the master has it."""
+        worker, role = self.worker, self._role
         async with self._call():
             await self._share(Occasion.LEAVE)
             await self._save()
-            await self._fold_until(
-                lambda: self.worker.is_delivered or not (waits_for_master or self._role.master_id)
-            )
-        return self.worker.is_delivered
+            while True:
+                await self._fold_until(
+                    lambda: worker.is_delivered or not (seconds_to_rejoin is None or role.master_id)
+                )
+                if not worker.is_delivered:
+                    await self._context.wait(lambda: role.master_id, seconds_to_rejoin)
+                if worker.is_delivered or not role.master_id:
+                    return worker.is_delivered
 
     async def finish(self, stop: bool) -> None:
         worker = self.worker
