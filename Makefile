@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # The tests start hundreds of processes, which should not each compile their imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint kernels lowest
+.PHONY: demo test test-benchmarks lint kernels lowest
 
 demo: $(VENV)/.examples
 	$(BIN)/voidps run configs/digits.yaml
@@ -13,7 +13,11 @@ demo: $(VENV)/.examples
 # Many tests wait for other processes, so three at a time keep two cores busy.
 test: $(VENV)/.dev
 	$(MAKE) --no-print-directory --jobs 3 lint kernels $(VENV)/.bytecode
-	$(BIN)/pytest -q -n 3 --dist worksteal
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore tests/benchmarks
+
+# Every row of every benchmark at a tiny size. That tests the benchmarks rather than voidps.
+test-benchmarks: kernels
+	$(BIN)/pytest -q -n 3 --dist worksteal tests/benchmarks
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
