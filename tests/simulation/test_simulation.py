@@ -8,7 +8,7 @@ from tests.simulation.planted import BUGS
 from tests.simulation.simulate import Violation, simulate
 from tests.simulation.trees import with_relays
 
-SEEDS, RELAY_SEEDS = 120, 30
+SEEDS, RELAY_SEEDS = 150, 30
 SEEDS_FOR_A_BUG = 100
 """At most. The first few of those that are likely to show it usually do."""
 
