@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 
 import pytest
 import torch
@@ -71,6 +72,8 @@ def test_what_is_not_saved_may_come_and_go(tmp_path):
 
 
 def test_pruning_later_works_with_masks_that_were_there(tmp_path, device):
+    both_have_pruned = threading.Barrier(2, timeout=60)
+
     def work(config):
         model = network().to(device)
         prune.identity(model[0], "weight")
@@ -78,6 +81,7 @@ def test_pruning_later_works_with_masks_that_were_there(tmp_path, device):
             train(model, optimizer, 3, config.rank)
             scores = torch.arange(64.0, device=device).view(16, 4) * (-1) ** config.rank + 100
             prune.l1_unstructured(model[0], "weight", 0.5, importance_scores=scores)
+            both_have_pruned.wait()  # or the later one would prune what the other's mask leaves
             train(model, optimizer, 6, config.rank)
             optimizer.finish()
         return weights(model)
